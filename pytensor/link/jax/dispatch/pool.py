@@ -1,0 +1,182 @@
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from pytensor.link.jax.dispatch.basic import jax_funcify
+from pytensor.link.jax.dispatch.spatial import MAX_UNROLL, along, fold, own_pass
+from pytensor.tensor.pool import (
+    MaxPoolGrad,
+    Pool,
+    PoolDerivative,
+    Windows,
+    lowest,
+)
+from pytensor.tensor.spatial import check_shape
+
+
+def _pad(x: Array, axis: int, before: int, length: int, fill: Any = 0) -> Array:
+    """Place ``x`` at ``before`` on an axis of ``length``, cropping what sticks out."""
+    widths = [(0, 0, 0)] * x.ndim
+    widths[axis] = (before, length - before - x.shape[axis], 0)
+    return lax.pad(x, np.array(fill, x.dtype), widths)
+
+
+def _slice(x: Array, axis: int, index: slice) -> Array:
+    return lax.slice_in_dim(x, index.start, index.stop, index.step or 1, x.ndim + axis)
+
+
+def _ties(x: Array, top: Array) -> Array:
+    return (x == top) | (x != x)
+
+
+def _reduce(
+    combine: Callable, fill: Any, term: Callable, windows: Windows, axis: int
+) -> Array:
+    """Combine ``term(pixel, window)`` over each window, ``fill`` standing for padding.
+
+    ``pixel`` and ``window`` read an array laid out like the input or like the output.
+    """
+    n, m, size, stride, before = windows
+    if size <= MAX_UNROLL and (taps := windows.taps()):
+        # Padding each term, and not the operands, leaves XLA nothing to copy
+        terms = [
+            _pad(
+                term(
+                    partial(_slice, axis=axis, index=pixel),
+                    partial(_slice, axis=axis, index=window),
+                ),
+                axis,
+                window.start,
+                m,
+                fill,
+            )
+            for window, pixel in taps
+        ]
+        return reduce(combine, terms)
+
+    def tap(offset: Any) -> Array:
+        index = jnp.arange(m) * stride + offset - before
+        value = term(lambda x: jnp.take(x, index, axis, mode="clip"), lambda x: x)
+        return jnp.where(along((index >= 0) & (index < n), axis), value, fill)
+
+    return fold(combine, tap, size)
+
+
+def _max(windows: Windows, axis: int, x: Array) -> Array:
+    return _reduce(
+        jnp.maximum, lowest(x.dtype), lambda pixel, _: pixel(x), windows, axis
+    )
+
+
+def _gather(
+    windows: Windows, axis: int, dtype: Any, x: Array, top: Array, *values: Array
+) -> Array:
+    """Sum ``values`` over each window's ties, or count the ties."""
+
+    def term(pixel: Callable, window: Callable) -> Array:
+        value = pixel(*values).astype(dtype) if values else np.array(1, dtype)
+        return jnp.where(_ties(pixel(x), window(top)), value, 0)
+
+    return _reduce(jnp.add, 0, term, windows, axis)
+
+
+def _spread(windows: Windows, axis: int, x: Array, top: Array, values: Array) -> Array:
+    """The transpose of `_gather`, written as a gather so that it needs no scatter."""
+    n, m, size, stride, before = windows
+    if n % stride or size > MAX_UNROLL:
+        last, phase = np.divmod(np.arange(n) + before, stride)
+
+        def tap(back: Any) -> Array:
+            index = last - back
+            covers = (index >= 0) & (index < m) & (phase + back * stride < size)
+            best, value = (jnp.take(a, index, axis, mode="clip") for a in (top, values))
+            return jnp.where(_ties(x, best) & along(covers, axis), value, 0)
+
+        return fold(jnp.add, tap, -(-size // stride))
+
+    # Blocks of one stride line up with the windows, so broadcasting replaces indexing
+    count = n // stride
+    blocks = x.reshape(*x.shape[:axis], count, stride, *x.shape[x.ndim + axis + 1 :])
+    total = jnp.zeros_like(blocks, values.dtype)
+    for shift in range(-before // stride, (size - before - 1) // stride + 1):
+        first, stop = max(shift, 0), min(m + shift, count)
+        if first < stop:
+            offset = shift * stride + np.arange(stride) + before
+            best, value = (
+                jnp.expand_dims(
+                    _slice(a, axis, slice(first - shift, stop - shift)), axis
+                )
+                for a in (top, values)
+            )
+            ties = _ties(_slice(blocks, axis - 1, slice(first, stop)), best)
+            ties &= along((offset >= 0) & (offset < size), axis)
+            total += _pad(jnp.where(ties, value, 0), axis - 1, first, count)
+    return total.reshape(x.shape)
+
+
+def _maxima(rows: Windows, cols: Windows, x: Array) -> tuple[Array, Array]:
+    row_top = own_pass(partial(_max, rows, -2), x)
+    return row_top, own_pass(partial(_max, cols, -1), row_top)
+
+
+def _derivative(
+    transpose: bool, rows: Windows, cols: Windows, x: Array, values: Array
+) -> Array:
+    wide = jnp.promote_types(values.dtype, "float32")
+    row_top, top = _maxima(rows, cols, x)
+    narrow = "int16" if rows.size < 2**15 else "int32"
+    row_count = own_pass(partial(_gather, rows, -2, narrow), x, row_top)
+
+    def share(values: Array, *args: Array) -> Array:
+        return values.astype(wide) / jnp.maximum(
+            _gather(cols, -1, "int32", *args), 1
+        ).astype(wide)
+
+    if transpose:
+        out = own_pass(share, values, row_top, top, row_count)
+        out = own_pass(partial(_spread, cols, -1), row_top, top, out)
+        out = own_pass(partial(_spread, rows, -2), x, row_top, out)
+    else:
+        out = own_pass(partial(_gather, rows, -2, wide), x, row_top, values)
+        out = own_pass(partial(_gather, cols, -1, wide), row_top, top, out)
+        out = own_pass(share, out, row_top, top, row_count)
+    return out.astype(values.dtype)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _pool(rows: Windows, cols: Windows, x: Array) -> Array:
+    if rows.size <= rows.stride and cols.size <= min(cols.stride, MAX_UNROLL):
+        return _max(cols, -1, _max(rows, -2, x))
+    return _maxima(rows, cols, x)[1]
+
+
+# Samplers differentiate the compiled function with JAX, which has another tie rule
+@_pool.defjvp
+def _pool_jvp(
+    rows: Windows, cols: Windows, primals: tuple, tangents: tuple
+) -> tuple[Array, Array]:
+    return _pool(rows, cols, *primals), _derivative(
+        False, rows, cols, *primals, *tangents
+    )
+
+
+@jax_funcify.register(Pool)
+def jax_funcify_Pool(op: Pool, **kwargs: Any) -> Callable:
+    def pool(x: Array) -> Array:
+        return _pool(*op.windows(x.shape), x)
+
+    return pool
+
+
+@jax_funcify.register(PoolDerivative)
+def jax_funcify_PoolDerivative(op: PoolDerivative, **kwargs: Any) -> Callable:
+    def pool_derivative(x: Array, values: Array) -> Array:
+        check_shape(values.shape, op.shapes(x.shape)[0])
+        return _derivative(isinstance(op, MaxPoolGrad), *op.windows(x.shape), x, values)
+
+    return pool_derivative

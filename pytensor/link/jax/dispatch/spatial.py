@@ -1,0 +1,60 @@
+"""The shape Op and the control flow that the pool and resize kernels share."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from pytensor.link.jax.dispatch.basic import jax_funcify
+from pytensor.tensor.spatial import OutputSize
+
+
+# Unrolled taps fuse into one pass over memory, but each adds to the compile time
+MAX_UNROLL = 16
+
+
+def fold(combine: Callable, term: Callable[[Any], Array], count: int) -> Array:
+    """Combine ``term(0)`` to ``term(count - 1)``, in a loop if there are many."""
+    if count <= MAX_UNROLL:
+        return reduce(combine, map(term, range(count)))
+    return lax.fori_loop(1, count, lambda i, acc: combine(acc, term(i)), term(0))  # type: ignore[no-any-return]
+
+
+def own_pass(fn: Callable[..., Array], *args: Array) -> Array:
+    """Call ``fn`` with its arguments and its result held in memory.
+
+    Left alone, XLA recomputes an operand for each tap that reads it. That is slow, and
+    a copy that rounds differently is no longer equal to its own maximum.
+    """
+    if jax.default_backend() != "cpu":
+        return lax.optimization_barrier(fn(*lax.optimization_barrier(args)))  # type: ignore[no-any-return]
+    # On CPU, JAX up to 0.10 drops barriers before it fuses, but keeps a conditional
+    always = lax.optimization_barrier(jnp.array(True))
+    return lax.cond(always, fn, lambda *args: jnp.zeros_like(fn(*args)), *args)  # type: ignore[no-any-return]
+
+
+def along(vector: Any, axis: int) -> Any:
+    """Line a vector up with a (negative) axis."""
+    return vector.reshape(-1, *[1] * (-1 - axis))
+
+
+def concrete(lengths: Sequence[Any]) -> list[int]:
+    try:
+        return [int(length) for length in lengths]
+    except jax.errors.ConcretizationTypeError as error:
+        raise NotImplementedError(
+            "JAX needs size before it runs. Give constants, lengths of other arrays, or "
+            "scalar inputs of the function that serve for nothing else."
+        ) from error
+
+
+@jax_funcify.register(OutputSize)
+def jax_funcify_OutputSize(op: OutputSize, **kwargs: Any) -> Callable:
+    def output_size(*lengths: Any) -> tuple:
+        known = concrete(lengths)
+        return op.op.output_size(known[:2], known[2:])
+
+    return output_size

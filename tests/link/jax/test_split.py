@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+import pytensor
+import pytensor.tensor as pt
+from tests.link.jax.test_basic import compare_jax_and_py
+
+
+jax = pytest.importorskip("jax")
+
+pytestmark = pytest.mark.filterwarnings("error:Split node")
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_concatenate_gradient_without_static_shapes(axis):
+    x, y = pt.matrices("xy")
+    out = pt.concatenate([x, 2 * pt.concatenate([y, x], axis)], axis)
+    grads = pt.grad((out**2).sum(), [x, y])
+    fn = pytensor.function([x, y], grads, mode="JAX")
+    for lengths in [(1, 2), (4, 0)]:
+        data = [np.arange(3.0 * n, dtype=x.dtype).reshape(n, 3) for n in lengths]
+        data = [np.moveaxis(d, 0, axis) for d in data]
+        compare_jax_and_py([x, y], grads, data)
+        for grad, factor, value in zip(fn(*data), (10, 8), data, strict=True):
+            np.testing.assert_allclose(grad, factor * value)
+
+
+def test_concatenate_gradient_of_slices():
+    x = pt.matrix()
+    out = pt.concatenate([x[:, 2:], 3 * x[:, :2]], axis=1)
+    fn = pytensor.function([x], pt.grad((out**2).sum(), x), mode="JAX")
+    np.testing.assert_allclose(fn(np.ones((1, 5), x.dtype)), [[18, 18, 2, 2, 2]])
+
+
+def test_sizes_from_shapes_are_checked():
+    x, y = pt.vectors("xy")
+    fn = pytensor.function(
+        [x, y], pt.split(x, [y.shape[0] - 2, 2], n_splits=2), mode="JAX"
+    )
+    with pytest.raises(ValueError, match="Split sizes do not sum up"):
+        fn(np.ones(5, x.dtype), np.ones(4, x.dtype))
+    with pytest.raises(ValueError, match="Split sizes cannot be negative"):
+        fn(np.ones(1, x.dtype), np.ones(1, x.dtype))
