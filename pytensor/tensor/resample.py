@@ -1,7 +1,7 @@
 """Which pixels a resized axis reads, and with what weights, in exact arithmetic.
 
-Numba compiles `mul_divmod`, `scaled_length` and `footprint` too, so they keep to its
-subset of Python. They take integers or arrays of integers.
+Numba compiles the functions that take only integers too, so they keep to its subset of
+Python. It passes one index at a time where NumPy passes an array of them.
 """
 
 from fractions import Fraction
@@ -41,6 +41,8 @@ def mul_divmod(a: Any, b: int, c: int) -> tuple[Any, Any]:
 
     The fraction for a float such as ``0.1 + 0.2`` has terms of some 50 bits.
     """
+    if max(b, c) < 2**27:
+        return a * b // c, a * b % c
     quotient = remainder = a * 0
     for shift in range(30, -1, -6):
         remainder = remainder * 64 + ((a >> shift) & 63) * (b % c)
@@ -74,9 +76,9 @@ class Sampling(NamedTuple):
         bounds = np.append(0, np.cumsum(count))
         row = np.arange(self.m).repeat(count)
         tap = np.arange(bounds[-1]) - bounds[row]
-        weight = np.maximum(self.radius - abs(distance[row] + 2 * self.p * tap), 1.0)
-        weight /= np.add.reduceat(weight, bounds[:-1])[row]
-        return csr_array((weight, first[row] + tap, bounds), shape=(self.m, self.n))
+        weights = tap_weight(self, distance[row], tap)
+        weights /= np.add.reduceat(weights, bounds[:-1])[row]
+        return csr_array((weights, first[row] + tap, bounds), shape=(self.m, self.n))
 
 
 def footprint(axis: Sampling, i: Any) -> tuple[Any, Any, Any]:
@@ -92,6 +94,11 @@ def footprint(axis: Sampling, i: Any) -> tuple[Any, Any, Any]:
     first = np.maximum(pixel + (offset - radius) // (2 * p) + 1, 0)
     last = np.minimum(pixel + (offset + radius - 1) // (2 * p), n - 1)
     return first, last - first + 1, (first - pixel) * 2 * p - offset
+
+
+def tap_weight(axis: Sampling, distance: Any, tap: Any) -> Any:
+    """The weight, not yet normalised, of the pixel ``tap`` past a footprint's first."""
+    return np.maximum(axis.radius - abs(distance + 2 * axis.p * tap), 1.0)
 
 
 def sampling(n: int, m: int, p: int, q: int, linear: bool, antialias: bool) -> Sampling:

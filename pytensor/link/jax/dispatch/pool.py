@@ -5,10 +5,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from pytensor.link.jax.dispatch.basic import jax_funcify
-from pytensor.link.jax.dispatch.spatial import MAX_UNROLL, along, fold, own_pass
+from pytensor.link.jax.dispatch.spatial import (
+    MAX_UNROLL,
+    along,
+    cut,
+    fold,
+    own_pass,
+    pad,
+)
 from pytensor.tensor.pool import (
     MaxPoolGrad,
     Pool,
@@ -17,17 +24,6 @@ from pytensor.tensor.pool import (
     lowest,
 )
 from pytensor.tensor.spatial import check_shape
-
-
-def _pad(x: Array, axis: int, before: int, length: int, fill: Any = 0) -> Array:
-    """Place ``x`` at ``before`` on an axis of ``length``, cropping what sticks out."""
-    widths = [(0, 0, 0)] * x.ndim
-    widths[axis] = (before, length - before - x.shape[axis], 0)
-    return lax.pad(x, np.array(fill, x.dtype), widths)
-
-
-def _slice(x: Array, axis: int, index: slice) -> Array:
-    return lax.slice_in_dim(x, index.start, index.stop, index.step or 1, x.ndim + axis)
 
 
 def _ties(x: Array, top: Array) -> Array:
@@ -45,10 +41,10 @@ def _reduce(
     if size <= MAX_UNROLL and (taps := windows.taps()):
         # Padding each term, and not the operands, leaves XLA nothing to copy
         terms = [
-            _pad(
+            pad(
                 term(
-                    partial(_slice, axis=axis, index=pixel),
-                    partial(_slice, axis=axis, index=window),
+                    partial(cut, axis=axis, index=pixel),
+                    partial(cut, axis=axis, index=window),
                 ),
                 axis,
                 window.start,
@@ -108,14 +104,12 @@ def _spread(windows: Windows, axis: int, x: Array, top: Array, values: Array) ->
         if first < stop:
             offset = shift * stride + np.arange(stride) + before
             best, value = (
-                jnp.expand_dims(
-                    _slice(a, axis, slice(first - shift, stop - shift)), axis
-                )
+                jnp.expand_dims(cut(a, axis, slice(first - shift, stop - shift)), axis)
                 for a in (top, values)
             )
-            ties = _ties(_slice(blocks, axis - 1, slice(first, stop)), best)
+            ties = _ties(cut(blocks, axis - 1, slice(first, stop)), best)
             ties &= along((offset >= 0) & (offset < size), axis)
-            total += _pad(jnp.where(ties, value, 0), axis - 1, first, count)
+            total += pad(jnp.where(ties, value, 0), axis - 1, first, count)
     return total.reshape(x.shape)
 
 
@@ -129,6 +123,7 @@ def _derivative(
 ) -> Array:
     wide = jnp.promote_types(values.dtype, "float32")
     row_top, top = _maxima(rows, cols, x)
+    # These counts are stored, so the narrowest type that holds them is the fastest
     narrow = "int16" if rows.size < 2**15 else "int32"
     row_count = own_pass(partial(_gather, rows, -2, narrow), x, row_top)
 
@@ -150,7 +145,11 @@ def _derivative(
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _pool(rows: Windows, cols: Windows, x: Array) -> Array:
-    if rows.size <= rows.stride and cols.size <= min(cols.stride, MAX_UNROLL):
+    if (
+        all(w.size <= w.stride for w in (rows, cols))
+        and rows.size * cols.size <= MAX_UNROLL
+    ):
+        # Each pixel is read once, so fusing the axes repeats no work
         return _max(cols, -1, _max(rows, -2, x))
     return _maxima(rows, cols, x)[1]
 

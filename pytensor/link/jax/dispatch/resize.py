@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,10 @@ from pytensor.link.jax.dispatch.spatial import (
     MAX_UNROLL,
     along,
     concrete,
+    cut,
     fold,
     own_pass,
+    pad,
 )
 from pytensor.tensor.resample import Sampling
 from pytensor.tensor.resize import Resize, ResizeGrad
@@ -23,34 +26,67 @@ from pytensor.tensor.resize import Resize, ResizeGrad
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-
-def _taps(matrix: "csr_array", dtype: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Indices and weights of shape ``(taps, outputs)``. Spare taps weigh zero."""
-    count = np.diff(matrix.indptr)
-    tap = np.arange(count.max())[:, None]
-    entry = np.minimum(matrix.indptr[:-1] + tap, matrix.nnz - 1)
-    weight = np.where(tap < count, matrix.data[entry], 0)
-    return matrix.indices[entry].astype("int32"), weight.astype(dtype)
+# When enlarging by weights that repeat this soon, strided slices beat gathers
+MAX_PERIOD = 4
 
 
-def _weigh(index: np.ndarray, weight: np.ndarray, axis: int, x: Array) -> Array:
+def _taps(matrix: "csr_array") -> int:
+    return int(np.diff(matrix.indptr).max())
+
+
+def _by_gathers(matrix: "csr_array", axis: int, dtype: Any, x: Array) -> Array:
+    """Apply ``matrix`` to an axis as a sum of gathers. Spare taps weigh zero."""
+    entry = matrix.indptr[:-1] + np.arange(_taps(matrix))[:, None]
+    used = entry < matrix.indptr[1:]
+    entry = np.minimum(entry, matrix.nnz - 1)
+    index = jnp.asarray(matrix.indices[entry], "int32")
+    weight = jnp.asarray(np.where(used, matrix.data[entry], 0), dtype)
+
     def tap(i: Any) -> Array:
-        w = along(jnp.asarray(weight)[i] if isinstance(i, Array) else weight[i], axis)
-        j = jnp.asarray(index)[i] if isinstance(i, Array) else index[i]
-        term = jnp.take(x, j, axis, mode="clip").astype(w.dtype) * w
-        return term if weight.all() else jnp.where(w != 0, term, 0)
+        w = along(weight[i], axis)
+        term = jnp.take(x, index[i], axis, mode="clip").astype(dtype) * w
+        return term if used.all() else jnp.where(w != 0, term, 0)
 
-    return fold(jnp.add, tap, len(index))
+    return fold(jnp.add, tap, len(entry))
 
 
-def _multiply(x: Array, matrices: Sequence["csr_array"], dtype: Any) -> Array:
-    """Apply one matrix to each spatial axis, the more shrinking one first."""
-    first, second = sorted((-2, -1), key=lambda a: np.divide(*matrices[a].shape))
-    tables = [_taps(matrix, dtype) for matrix in matrices]
-    weigh = partial(_weigh, *tables[first], first)
-    # With few taps, redoing the first axis for each is faster than storing it
-    fuse = len(tables[0][0]) * len(tables[1][0]) <= MAX_UNROLL
-    return _weigh(*tables[second], second, weigh(x) if fuse else own_pass(weigh, x))
+def _by_slices(matrix: "csr_array", p: int, q: int, dtype: Any, x: Array) -> Array:
+    """Apply to the last axis a ``matrix`` that moves on ``q`` pixels every ``p`` outputs."""
+    entries = matrix.tocoo()
+    block, phase = np.divmod(entries.row, p)
+    offset = entries.col - block * q
+    count = matrix.shape[0] // p
+    phases = [jnp.zeros_like(x, dtype, (*x.shape[:-1], count))] * p
+    for k, shift in np.unique([phase, offset], axis=1).T:
+        run = (phase == k) & (offset == shift)
+        first, last = entries.col[run][[0, -1]].tolist()
+        term = cut(x, -1, slice(first, last + 1, q)).astype(dtype)
+        term *= entries.data[run].astype(dtype)
+        phases[k] += pad(term, -1, int(block[run][0]), count)
+    return jnp.stack(phases, -1).reshape(*x.shape[:-1], count * p)
+
+
+def _multiply(
+    x: Array, samplings: Sequence[Sampling], dtype: Any, transpose: bool
+) -> Array:
+    rows, cols = (s.matrix().T.tocsr() if transpose else s.matrix() for s in samplings)
+    _, _, p, q, _ = samplings[1]
+    p, q = Fraction(*((q, p) if transpose else (p, q))).as_integer_ratio()
+
+    def along_width(x: Array) -> Array:
+        if q <= p <= MAX_PERIOD and cols.shape[0] % p == 0:
+            return _by_slices(cols, p, q, dtype, x)
+        # On more than two axes, XLA lays this gather out transposed and then copies it
+        out = _by_gathers(cols, -1, dtype, x.reshape(-1, x.shape[-1]))
+        return out.reshape(*x.shape[:-1], cols.shape[0])
+
+    along_height = partial(_by_gathers, rows, -2, dtype)
+    if _taps(rows) * _taps(cols) <= MAX_UNROLL:
+        # Redoing the height for each tap of the width is faster than storing it
+        return along_width(along_height(x))
+    if rows.shape[0] * cols.shape[1] <= rows.shape[1] * cols.shape[0]:
+        return along_width(own_pass(along_height, x))
+    return along_height(own_pass(along_width, x))
 
 
 def _nearest(x: Array, samplings: Sequence[Sampling]) -> Array:
@@ -72,7 +108,7 @@ def jax_funcify_Resize(op: Resize, node: Apply, **kwargs: Any) -> Callable:
         if op.mode == "nearest":
             return _nearest(x, samplings)
         widest = jax.dtypes.canonicalize_dtype("float64")
-        out = _multiply(x, [axis.matrix() for axis in samplings], widest)
+        out = _multiply(x, samplings, widest, transpose=False)
         return out.astype(jax.dtypes.canonicalize_dtype(dtype))
 
     return resize
@@ -82,8 +118,7 @@ def jax_funcify_Resize(op: Resize, node: Apply, **kwargs: Any) -> Callable:
 def jax_funcify_ResizeGrad(op: ResizeGrad, **kwargs: Any) -> Callable:
     def resize_grad(g: Array, *size: Any) -> Array:
         samplings = op.samplings_for(g.shape, concrete(size))
-        matrices = [axis.matrix().T.tocsr() for axis in samplings]
         wide = jnp.promote_types(g.dtype, "float32")
-        return _multiply(g, matrices, wide).astype(g.dtype)
+        return _multiply(g, samplings, wide, transpose=True).astype(g.dtype)
 
     return resize_grad

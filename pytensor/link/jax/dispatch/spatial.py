@@ -1,4 +1,4 @@
-"""The shape Op and the control flow that the pool and resize kernels share."""
+"""The shape Op and the building blocks that the pool and resize kernels share."""
 
 from collections.abc import Callable, Sequence
 from functools import reduce
@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from pytensor.link.jax.dispatch.basic import jax_funcify
@@ -39,6 +40,18 @@ def own_pass(fn: Callable[..., Array], *args: Array) -> Array:
 def along(vector: Any, axis: int) -> Any:
     """Line a vector up with a (negative) axis."""
     return vector.reshape(-1, *[1] * (-1 - axis))
+
+
+def pad(x: Array, axis: int, before: int, length: int, fill: Any = 0) -> Array:
+    """Place ``x`` at ``before`` on an axis of ``length``."""
+    widths = [(0, 0, 0)] * x.ndim
+    widths[axis] = (before, length - before - x.shape[axis], 0)
+    return lax.pad(x, np.array(fill, x.dtype), widths)
+
+
+def cut(x: Array, axis: int, index: slice) -> Array:
+    """``x[index]`` on a (negative) axis, without the gather that `jax.numpy` may emit."""
+    return lax.slice_in_dim(x, index.start, index.stop, index.step or 1, x.ndim + axis)
 
 
 def concrete(lengths: Sequence[Any]) -> list[int]:
