@@ -1,0 +1,13 @@
+import pytest
+
+from tests.tensor.resize_contract import ResizeContract
+from tests.tensor.spatial_utils import LAYOUTS, reversed_rows
+
+
+pytest.importorskip("torch")
+
+
+class TestResize(ResizeContract):
+    mode = "PYTORCH"
+    # The linker takes no array with a negative stride
+    layouts = [layout for layout in LAYOUTS if layout is not reversed_rows]
