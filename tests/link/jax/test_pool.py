@@ -10,7 +10,8 @@ from tests.tensor.pool_contract import PoolContract, check_pool
 from tests.tensor.spatial_utils import assert_close, sample
 
 
-jax = pytest.importorskip("jax")
+pytest.importorskip("jax")
+from tests.link.jax.kernel_contract import KernelContract
 
 
 class TestPool(PoolContract):
@@ -19,6 +20,12 @@ class TestPool(PoolContract):
 
 class TestPoolInGraphs(test_pool.TestPoolInGraphs):
     mode = "JAX"
+
+
+class TestKernels(KernelContract):
+    @pytest.fixture(params=[(2,), (3, 2, 1), (16, 1, 8), (31, 1, 15), (128,)], ids=str)
+    def layer(self, request):
+        return lambda x: pool_2d(x, *request.param)
 
 
 def images(h, channels=3, dtype="float32"):

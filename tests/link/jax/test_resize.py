@@ -11,7 +11,9 @@ from tests.tensor.resize_contract import ResizeContract
 from tests.tensor.spatial_utils import assert_close, sample
 
 
-jax = pytest.importorskip("jax")
+pytest.importorskip("jax")
+from tests.link.jax.kernel_contract import KernelContract
+
 
 both_modes = pytest.mark.parametrize("mode", ["nearest", "linear"])
 
@@ -26,6 +28,21 @@ class TestResizeInGraphs(test_resize.TestResizeInGraphs):
 
 class TestSymbolicSizeInGraphs(test_resize.TestSymbolicSizeInGraphs):
     mode = "JAX"
+
+
+class TestKernels(KernelContract):
+    @pytest.fixture(
+        params=[
+            (2, "nearest"),
+            (1.5, "linear"),
+            ((9, 0.1), "linear"),
+            (1 / 64, "linear"),
+        ],
+        ids=str,
+    )
+    def layer(self, request):
+        scale, mode = request.param
+        return lambda x: resize(x, scale, mode, antialias=mode == "linear")
 
 
 def images(h, channels=3, dtype="float32"):

@@ -1,7 +1,11 @@
 import pytest
 
+import pytensor.tensor as pt
+from pytensor.tensor.resize import resize
+from tests.link.numba.test_basic import compare_numba_and_py
 from tests.tensor import test_resize
 from tests.tensor.resize_contract import ResizeContract
+from tests.tensor.spatial_utils import sample
 
 
 pytest.importorskip("numba")
@@ -15,3 +19,14 @@ class TestResize(ResizeContract):
 
 class TestResizeInGraphs(test_resize.TestResizeInGraphs):
     mode = "NUMBA"
+
+
+def test_against_python():
+    x = pt.tensor3()
+    outputs = [
+        resize(x, 2),
+        resize(x, size=x.shape[-2:] + 3),
+        resize(x, (0.4, 1.5), "linear", antialias=True),
+    ]
+    grad = pt.grad(sum(out.sum() for out in outputs), x)
+    compare_numba_and_py([x], [*outputs, grad], [sample((2, 7, 8), x.dtype)])

@@ -1,0 +1,36 @@
+import doctest
+import re
+
+import pytest
+
+from pytensor.tensor import pool, resize
+from tests.fork.utils import ROOT, run_python
+
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("doc/**/*.md"))]
+EXAMPLES = [
+    pytest.param(code, id=f"{page.stem}-{i}")
+    for page in PAGES
+    for i, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
+]
+
+
+@pytest.mark.parametrize("module", [pool, resize])
+def test_docstrings(module):
+    failed, attempted = doctest.testmod(module)
+    assert attempted and not failed
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_examples(code):
+    if "pymc" in code:
+        pytest.importorskip("pymc")
+        pytest.importorskip("numpyro")
+    assert "assert" in code
+    run_python(code, JAX_NUM_CPU_DEVICES="4")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
+    assert [t for t in targets if not (page.parent / t).exists()] == []

@@ -1,0 +1,70 @@
+"""What the compiled JAX program of an Op on the last two axes must be like.
+
+A subclass defines the fixture ``layer``, a function of an image.
+"""
+
+import re
+from unittest import mock
+
+import jax
+import numpy as np
+import pytest
+
+import pytensor
+import pytensor.tensor as pt
+from pytensor.gradient import pullback
+from tests.tensor.spatial_utils import assert_close, sample
+
+
+def value_and_gradient(layer, mode="JAX"):
+    x = pt.tensor4(dtype="float32")
+    out = layer(x)
+    g = out.type()
+    return pytensor.function([x, g], [out, pullback(out, x, g)], mode=mode)
+
+
+def arguments(layer, shape):
+    out_shape = layer(pt.tensor(shape=shape)).type.shape
+    return sample(shape, "float32", "ties"), sample(out_shape, "float32", "positive")
+
+
+def compiled(layer, batch):
+    args = arguments(layer, (batch, 2, 128, 128))
+    lowered = value_and_gradient(layer).vm.jit_fn.lower(*args)
+    return lowered, sum(arg.nbytes for arg in args)
+
+
+class KernelContract:
+    def test_portable_and_bounded(self, layer):
+        (small, nbytes), (large, _) = (compiled(layer, batch) for batch in (2, 20))
+        text = small.as_text()
+        assert not re.search("scatter|callback|custom_call", text)
+        # Unrolling a large window would show here, and in the compile time
+        assert text.count("\n") < 1500
+        temporary = [
+            p.compile().memory_analysis().temp_size_in_bytes for p in (small, large)
+        ]
+        assert temporary[0] <= 4 * nbytes
+        assert temporary[1] <= 4 * 10 * nbytes
+
+    def test_jax_autodiff_follows_our_rule(self, layer):
+        x, g = arguments(layer, (1, 2, 128, 128))
+        fn = value_and_gradient(layer).vm.jit_fn
+        _, vjp = jax.vjp(lambda x: fn(x, g)[0], x)
+        np.testing.assert_allclose(*vjp(g), fn(x, g)[1], rtol=1e-5)
+
+    @pytest.mark.parametrize("platform", ["cpu", "gpu"])
+    def test_computed_input(self, layer, platform):
+        # A product and a sum round differently wherever XLA fuses them into one
+        def affine(x):
+            return x * x * np.float32(0.3) + x * np.float32(0.7)
+
+        x, g = arguments(layer, (1, 2, 128, 128))
+        x = x + sample(x.shape, "float32")
+        image = pt.tensor4(dtype="float32")
+        inner = affine(image)
+        grad = pullback(layer(inner), inner, pt.constant(g))
+        with mock.patch("jax.default_backend", return_value=platform):
+            computed, result = pytensor.function([image], [inner, grad], mode="JAX")(x)
+        _, expected = value_and_gradient(layer, "FAST_COMPILE")(np.asarray(computed), g)
+        assert_close(result, expected)
