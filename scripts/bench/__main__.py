@@ -16,7 +16,6 @@ from bench.cases import CASES, NEIGHBOURS, Case
 
 def run(backend: str, cases: list[Case], rounds: int, output: Path) -> None:
     import pytensor
-
     from bench.contenders import PEERS
     from bench.measure import measure
     from bench.report import chart, table

@@ -10,11 +10,10 @@ import numpy as np
 
 import pytensor
 import pytensor.tensor as pt
+from bench.cases import Pooling, Resizing
 from pytensor.gradient import pullback
 from pytensor.tensor.pool import pool_2d
 from pytensor.tensor.resize import resize
-
-from bench.cases import Pooling, Resizing
 
 
 Call = Callable[[], Sequence[Any]]

@@ -9,7 +9,6 @@ from time import perf_counter
 import numpy as np
 
 import pytensor.tensor as pt
-
 from bench.cases import Case
 from bench.contenders import PEERS, Call, compiled, layer
 

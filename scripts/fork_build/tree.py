@@ -1,5 +1,6 @@
 """Assemble the complete package: upstream's files, our patches and our new files."""
 
+import re
 import shutil
 from importlib.metadata import Distribution
 from pathlib import Path
@@ -35,7 +36,7 @@ def apply_patch(patch: Path, tree: Path) -> None:
         for hunk in file:
             old = "\n" + "".join(line.value for line in hunk.source_lines())
             new = "\n" + "".join(line.value for line in hunk.target_lines())
-            if (matches := text.count(old)) != 1:
+            if (matches := len(re.findall(f"(?={re.escape(old)})", text))) != 1:
                 raise BuildError(
                     f"{patch.name} no longer applies to {file.path}: the hunk at line "
                     f"{hunk.source_start} matches {matches} places"

@@ -1,0 +1,101 @@
+"""Write the change as mail for `git am`, from ``patches/series.toml``."""
+
+import argparse
+import shutil
+import subprocess
+import tomllib
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+
+# Every tracked file in these places must belong to a commit
+EXPORTED = ("pytensor/", "doc/library/", "tests/tensor/", "tests/link/")
+# Upstream has its own
+STAND_INS = (
+    "tests/*__init__.py",
+    "tests/link/*/test_basic.py",
+    "tests/link/stand_in.py",
+)
+
+
+class SeriesError(Exception):
+    """The repository and its series disagree."""
+
+
+def git(root: Path, *args: str, ok: tuple[int, ...] = (0,)) -> str:
+    done = subprocess.run(
+        ["git", *args], cwd=root, capture_output=True, encoding="utf-8"
+    )
+    if done.returncode not in ok:
+        raise SeriesError(f"git {args[0]} failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+def commits(root: Path) -> dict[Path, list[str]]:
+    """Each patch with the new files that go with it."""
+    series = tomllib.loads((root / "patches/series.toml").read_text("utf-8"))
+    if odd := {p.name for p in root.glob("patches/*.patch")} ^ set(series):
+        raise SeriesError(
+            f"patches/ and series.toml differ on {', '.join(sorted(odd))}"
+        )
+    left = [
+        path
+        for path in git(root, "ls-files", *EXPORTED).splitlines()
+        if not any(fnmatchcase(path, pattern) for pattern in STAND_INS)
+    ]
+    result: dict[Path, list[str]] = {}
+    for name, patterns in series.items():
+        files = result[root / "patches" / name] = []
+        for pattern in patterns:
+            if not (matches := [path for path in left if fnmatchcase(path, pattern)]):
+                raise SeriesError(f"{name}: no tracked file is left for {pattern}")
+            files += matches
+            left = [path for path in left if path not in matches]
+    if left:
+        raise SeriesError(f"no commit in patches/series.toml holds {', '.join(left)}")
+    return result
+
+
+def new_file(root: Path, path: str) -> str:
+    options = ["--no-index", "--no-color", "--no-ext-diff", "--binary"]
+    prefixes = ["--src-prefix=a/", "--dst-prefix=b/"]
+    return git(root, "diff", *options, *prefixes, "/dev/null", path, ok=(1,))
+
+
+def export(root: Path, folder: Path) -> list[Path]:
+    series = commits(root)
+    if stale := sorted(
+        p.name
+        for p in folder.glob("*.patch")
+        if p.name[2:] not in {s.name for s in series}
+    ):
+        raise SeriesError(f"{folder} already holds other patches: {', '.join(stale)}")
+    author = git(root, "log", "-1", "--format=From: %an <%ae>%nDate: %aD")
+    folder.mkdir(parents=True, exist_ok=True)
+    written = []
+    for number, (patch, files) in enumerate(series.items(), 1):
+        message, mark, edits = patch.read_text("utf-8").partition("diff --git ")
+        subject, _, body = message.partition("\n")
+        written.append(folder / f"00{patch.name}")
+        written[-1].write_text(
+            f"From {'0' * 40} Mon Sep 17 00:00:00 2001\n{author}"
+            f"Subject: [PATCH {number}/{len(series)}] {subject}\n"
+            "MIME-Version: 1.0\nContent-Type: text/plain; charset=UTF-8\n"
+            f"{body.rstrip()}\n---\n{mark}{edits}"
+            + "".join(new_file(root, path) for path in files),
+            "utf-8",
+        )
+    text = shutil.copyfile(root / "doc/pull-request.md", folder / "pull-request.md")
+    return [*written, text]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/export-pr", description=__doc__)
+    parser.add_argument("outdir", type=Path)
+    try:
+        written = export(
+            Path(__file__).resolve().parents[2], parser.parse_args().outdir
+        )
+    except (SeriesError, OSError) as error:
+        parser.exit(1, f"{parser.prog}: {error}\n")
+    print(*written, sep="\n")
