@@ -33,4 +33,5 @@ def read_image(path: Path) -> np.ndarray:
         return np.stack([(grey - low) / (high - low)] * 3)
     white = Image.new("RGBA", image.size, "white")
     pixels = np.asarray(Image.alpha_composite(white, image.convert("RGBA")), "float32")
-    return pixels[..., :3].transpose(2, 0, 1) / np.float32(255)
+    pixels /= 255
+    return pixels[..., :3].transpose(2, 0, 1)

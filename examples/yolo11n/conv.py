@@ -33,31 +33,29 @@ def convolve(stride: int, x: Array, kernel: Array) -> Array:
     )
 
 
-class Conv(Op):
+class ConvOp(Op):
     __props__: tuple[str, ...] = ("stride",)
 
     def __init__(self, stride: int = 1):
         self.stride = stride
 
+    def perform(self, node: Apply, inputs: Sequence, output_storage: list) -> None:
+        raise NotImplementedError('This convolution runs only in mode "JAX"')
+
+
+class Conv(ConvOp):
     def make_node(self, x: Any, kernel: Any) -> Apply:  # type: ignore[override]
         batch, _, *size = x.type.shape
         shape = (batch, kernel.type.shape[0], *(-(-n // self.stride) for n in size))
         return Apply(self, [x, kernel], [tensor(dtype=x.dtype, shape=shape)])
 
-    def perform(self, *args: Any) -> None:  # type: ignore[override]
-        raise NotImplementedError('This convolution runs only in mode "JAX"')
-
     def pullback(
         self, inputs: Sequence, outputs: Sequence, cotangents: Sequence
     ) -> list:
-        return ConvGrad(self.stride).make_node(*inputs, *cotangents).outputs
+        return list(ConvGrad(self.stride).make_node(*inputs, *cotangents).outputs)
 
 
-class ConvGrad(Op):
-    __props__ = ("stride",)
-    __init__, perform = Conv.__init__, Conv.perform
-    stride: int
-
+class ConvGrad(ConvOp):
     def make_node(self, x: Any, kernel: Any, cotangent: Any) -> Apply:  # type: ignore[override]
         return Apply(self, [x, kernel, cotangent], [x.type(), kernel.type()])
 

@@ -20,7 +20,8 @@ def compile_detector(weights: Weights, shape: tuple[int, ...]) -> Callable:
     """A function from images of this shape to their corners and class probabilities."""
     images = pt.tensor("images", dtype="float32", shape=shape)
     outputs = decode(*weights.network()(images), *shape[2:])
-    return pytensor.function([images], outputs, mode="JAX")
+    detector: Callable = pytensor.function([images], outputs, mode="JAX")
+    return detector
 
 
 def letterbox(

@@ -60,7 +60,7 @@ def differences(
     x = pt.tensor(dtype="float32", shape=image.shape)
     heads = network(x)
     joined = pt.concatenate(heads, axis=1)
-    outputs = [
+    outputs: list = [
         joined,
         *decode(*heads, *size),
         pullback(joined, x, pt.constant(cotangent.numpy())),

@@ -22,7 +22,10 @@ HELD_OUT = 256
 def evaluate(weights: Weights, rng: np.random.Generator, folder: Path) -> None:
     images, truth = zip(*(shapes.scene(rng, weights.size) for _ in range(HELD_OUT)))
     outputs = compile_detector(weights, (HELD_OUT, *images[0].shape))(np.stack(images))
-    found = [select(*output, 0.5) for output in zip(*map(np.asarray, outputs))]
+    found = [
+        select(corners, scores, 0.5)
+        for corners, scores in zip(*map(np.asarray, outputs))
+    ]
     precision, recall = precision_and_recall(found, truth)
     print(
         f"{HELD_OUT} held-out images, IoU 0.5: precision {precision:.3f}, recall {recall:.3f}"

@@ -13,7 +13,8 @@ from examples.yolo11n.weights import Weights
 
 def initial(rng: np.random.Generator, name: str, shape: Shape) -> np.ndarray:
     if len(shape) == 4:
-        return rng.uniform(-1, 1, shape) / prod(shape[1:]) ** 0.5
+        bound = prod(shape[1:]) ** -0.5
+        return rng.uniform(-bound, bound, shape)
     if name.endswith("bn.weight"):
         return np.ones(shape)
     # Nearly every anchor is background, so class scores start low

@@ -159,7 +159,7 @@ class BasePool(SpatialOp):
         self.ceil_mode = bool(ceil_mode)
 
     @property
-    def parameters(self) -> Sequence[tuple[int, ...]]:
+    def parameters(self) -> tuple[tuple[int, ...], ...]:
         axes = zip(self.ws, self.stride, self.padding, strict=True)
         return tuple((*axis, int(self.ceil_mode)) for axis in axes)
 

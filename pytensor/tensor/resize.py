@@ -1,7 +1,7 @@
 """Nearest and linear resizing of the last two axes."""
 
 from collections.abc import Sequence
-from numbers import Real
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -47,7 +47,8 @@ if TYPE_CHECKING:
 
 
 def _as_scale(value: Any) -> float:
-    if not isinstance(value, Real) or isinstance(value, bool):
+    numbers = int | float | Fraction | np.integer | np.floating
+    if isinstance(value, bool) or not isinstance(value, numbers):
         raise TypeError(f"scale_factor must hold constant numbers, got {value!r}")
     if isinstance(value, np.float16 | np.float32) and 0 < value < np.inf:
         # The float64 nearest to this fraction stands for the same one
@@ -110,7 +111,7 @@ class BaseResize(SpatialOp):
         self.antialias = bool(antialias)
 
     @property
-    def parameters(self) -> Sequence[tuple[int, ...]]:
+    def parameters(self) -> tuple[tuple[int, ...], ...]:
         scales = self.scale_factor or ()
         return tuple(simplest_fraction(s).as_integer_ratio() for s in scales)
 

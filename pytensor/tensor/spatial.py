@@ -4,7 +4,6 @@ Numba compiles the ``check_`` functions too, so they keep to its subset of Pytho
 """
 
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,7 +69,7 @@ def as_pair(name: str, value: Any) -> tuple[Any, Any]:
 
 
 def as_int(name: str, value: Any, minimum: int) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool):
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must hold integers, got {value!r}")
     if not minimum <= int(value) <= MAX_LENGTH:
         raise ValueError(f"{name} must be between {minimum} and 2**31 - 1, got {value}")
@@ -106,7 +105,7 @@ class SpatialOp(Op):
     length_rule: Callable[..., int]
 
     @property
-    def parameters(self) -> Sequence[tuple[int, ...]]:
+    def parameters(self) -> tuple[tuple[int, ...], ...]:
         """The parameters of `length_rule` for the height and for the width."""
         raise NotImplementedError
 
@@ -171,7 +170,7 @@ class OutputSize(Op):
         return [disconnected_type(), disconnected_type()]
 
 
-def unbatch(length: TensorVariable, ndim: int) -> Any:
+def unbatch(length: Any, ndim: int) -> Any:
     """Undo the broadcast over ``ndim`` batch axes that vectorizing gives a shape."""
     if all(length.type.broadcastable[:ndim]):
         return length.squeeze(tuple(range(ndim)))

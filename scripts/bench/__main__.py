@@ -1,7 +1,6 @@
 """Time pool_2d and resize beside plain JAX, PyTorch and ONNX Runtime."""
 
 import argparse
-import os
 import platform
 import subprocess
 import sys
@@ -9,46 +8,48 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 from tqdm import tqdm
 
+import pytensor
 from bench.cases import CASES, NEIGHBOURS, Case
+from bench.contenders import PEERS, Peer, compiled, threads
+from bench.measure import measure
+from bench.report import chart, table
+from bench.rivals import RIVALS
 
 
-def run(backend: str, cases: list[Case], rounds: int, output: Path) -> None:
-    import pytensor
-    from bench.contenders import PEERS
-    from bench.measure import measure
-    from bench.report import chart, table
-
+def run(
+    backend: str, cases: list[Case], wanted: dict[str, Peer], rounds: int, output: Path
+) -> None:
     pytensor.config.numba__cache = False  # Or the compile time would be a cache hit's
-    threads = 1
-    if backend == "jax":
-        cores = getattr(os, "sched_getaffinity", None)
-        threads = len(cores(0)) if cores else os.cpu_count() or 1
-
-    peers, packages = [], {"pytensor", backend}
-    for name, (_, modules, _) in PEERS.items():
-        if backend == "numba" and name == "plain JAX":
-            continue  # It has no setting for one thread
-        if all(map(find_spec, modules)):
-            peers.append(name)
-            packages.add(modules[-1])
+    peers, packages = {}, {"pytensor", backend}
+    for name, peer in wanted.items():
+        if backend not in peer.backends:
+            continue
+        if all(map(find_spec, peer.modules)):
+            peers[name] = peer
+            packages.add(peer.modules[-1])
         else:
-            print(f"{name} is not installed and is left out: pip install -e '.[peers]'")
+            print(f"{name} is left out. It needs: pip install {' '.join(peer.modules)}")
 
+    # The first compilation in a process also imports the back end
+    compiled(lambda x: x + x, backend, np.ones((1, 1, 1, 1), "float32"), None)()
     jobs = [(case, gradient) for case in cases for gradient in (False, True)]
     rows = [
-        measure(case, gradient, backend, peers, threads, rounds)
+        measure(case, gradient, backend, peers, rounds)
         for case, gradient in tqdm(
             jobs, desc=backend, unit="row", leave=False, disable=None
         )
     ]
-    title = f"{backend}, {threads} thread(s), Python {platform.python_version()}"
+    title = (
+        f"{backend}, {threads(backend)} thread(s), Python {platform.python_version()}"
+    )
     versions = ", ".join(f"{name} {version(name)}" for name in sorted(packages))
-    text = f"{title}, {versions}\n\n{table(rows, peers)}\n"
+    text = f"{title}, {versions}\n\n{table(rows, [*peers])}\n"
     output.mkdir(parents=True, exist_ok=True)
     (output / f"benchmark-{backend}.md").write_text(text)
-    chart(rows, peers, title, picture := output / f"benchmark-{backend}.png")
+    chart(rows, [*peers], title, picture := output / f"benchmark-{backend}.png")
     print(f"{text}\nChart: {picture}\n")
 
 
@@ -60,7 +61,10 @@ def main() -> None:
     parser.add_argument(
         "--neighbours", action="store_true", help="the other ten shapes"
     )
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument(
+        "--rivals", action="store_true", help="compare within PyTensor instead"
+    )
+    parser.add_argument("--rounds", type=int, default=10)
     parser.add_argument("--output", type=Path, default=Path("output"), metavar="FOLDER")
     args = parser.parse_args()
     if args.rounds < 1:
@@ -81,7 +85,7 @@ def main() -> None:
         return
     default = NEIGHBOURS if args.neighbours else CASES
     cases = [known[name] for name in args.case] if args.case else default
-    run(args.backend, cases, args.rounds, args.output)
+    run(args.backend, cases, RIVALS if args.rivals else PEERS, args.rounds, args.output)
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ CASES = [
     Case("frame", (1, 3, 1080, 1920), Resizing(0.4, "linear")),
 ]
 
-# Nothing was tuned on these: they show whether the speed carries over.
+# Other shapes of the same kinds, to show whether the speed carries over
 NEIGHBOURS = [
     Case("sppf-odd", (16, 96, 19, 23), Pooling(5, 1, 2)),
     Case("spp-9", (16, 128, 13, 13), Pooling(9, 1, 4)),

@@ -3,8 +3,9 @@
 A contender is given a cotangent ``g`` if it is to compute the gradient too.
 """
 
+import os
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,21 @@ Call = Callable[[], Sequence[Any]]
 Operation = Pooling | Resizing
 
 
+class Peer(NamedTuple):
+    build: Callable[..., Call]
+    modules: list[str]
+    has_gradient: bool = True
+    backends: tuple[str, ...] = ("jax", "numba")
+
+
+def threads(backend: str) -> int:
+    """How many our back end uses, and so every peer."""
+    if backend == "numba":
+        return 1
+    cores = getattr(os, "sched_getaffinity", None)
+    return len(cores(0)) if cores else os.cpu_count() or 1
+
+
 def layer(op: Operation, x: Any) -> Any:
     if isinstance(op, Pooling):
         return pool_2d(x, op.ws, op.stride, op.padding)
@@ -27,15 +43,19 @@ def layer(op: Operation, x: Any) -> Any:
 
 
 def compiled(
-    build: Callable, backend: str, x: np.ndarray, g: np.ndarray | None
+    build: Callable,
+    backend: str,
+    x: np.ndarray,
+    g: np.ndarray | None,
+    static: bool = False,
 ) -> Call:
-    """``build``'s graph on a PyTensor back end, with no static shape."""
-    inputs = [pt.tensor4(dtype="float32")]
+    """``build``'s graph on a PyTensor back end."""
+    inputs = [pt.tensor4(dtype="float32", shape=x.shape if static else (None,) * 4)]
     outputs = [build(inputs[0])]
     arrays = [x]
     if g is not None:
         inputs.append(outputs[0].type())
-        outputs.append(pullback(outputs[0], inputs[0], inputs[1]))  # type: ignore[arg-type]
+        outputs.append(pullback(outputs[0], inputs[0], inputs[1]))
         arrays.append(g)
     fn = pytensor.function(inputs, outputs, mode=backend.upper(), trust_input=True)
     if backend == "numba":
@@ -46,7 +66,7 @@ def compiled(
     return lambda: [out.block_until_ready() for out in fn(*on_device)]
 
 
-def plain_jax(op: Operation, x: np.ndarray, g: np.ndarray | None, threads: int) -> Call:
+def plain_jax(op: Operation, x: np.ndarray, g: np.ndarray | None, backend: str) -> Call:
     import jax
 
     def value(x: Any) -> Any:
@@ -68,11 +88,11 @@ def plain_jax(op: Operation, x: np.ndarray, g: np.ndarray | None, threads: int) 
     return lambda: [out.block_until_ready() for out in fn(*on_device)]
 
 
-def pytorch(op: Operation, x: np.ndarray, g: np.ndarray | None, threads: int) -> Call:
+def pytorch(op: Operation, x: np.ndarray, g: np.ndarray | None, backend: str) -> Call:
     import torch
     from torch.nn.functional import interpolate, max_pool2d
 
-    torch.set_num_threads(threads)
+    torch.set_num_threads(threads(backend))
     image = torch.from_numpy(x).requires_grad_(g is not None)
     cotangent = None if g is None else torch.from_numpy(g)
 
@@ -89,7 +109,7 @@ def pytorch(op: Operation, x: np.ndarray, g: np.ndarray | None, threads: int) ->
     return fn
 
 
-def onnx_runtime(op: Operation, x: np.ndarray, g: None, threads: int) -> Call:
+def onnx_runtime(op: Operation, x: np.ndarray, g: None, backend: str) -> Call:
     import onnxruntime
     from onnx import TensorProto, helper
 
@@ -126,7 +146,7 @@ def onnx_runtime(op: Operation, x: np.ndarray, g: None, threads: int) -> Call:
         graph, opset_imports=[helper.make_opsetid("", 19)]
     )
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.intra_op_num_threads = threads(backend)
     # Its threads otherwise keep spinning through the next contender's turn
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(
@@ -135,9 +155,9 @@ def onnx_runtime(op: Operation, x: np.ndarray, g: None, threads: int) -> Call:
     return lambda: session.run(None, {"x": x})
 
 
-# Name: (contender, the modules it needs, whether it has a gradient)
-PEERS: dict[str, tuple[Callable[..., Call], list[str], bool]] = {
-    "plain JAX": (plain_jax, ["jax"], True),
-    "PyTorch": (pytorch, ["torch"], True),
-    "ONNX Runtime": (onnx_runtime, ["onnx", "onnxruntime"], False),
+PEERS = {
+    # It has no setting for one thread
+    "plain JAX": Peer(plain_jax, ["jax"], backends=("jax",)),
+    "PyTorch": Peer(pytorch, ["torch"]),
+    "ONNX Runtime": Peer(onnx_runtime, ["onnx", "onnxruntime"], has_gradient=False),
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 import pytensor.tensor as pt
 from bench.cases import Case
-from bench.contenders import PEERS, Call, compiled, layer
+from bench.contenders import Call, Peer, compiled, layer
 
 
 @dataclass
@@ -41,8 +41,7 @@ def measure(
     case: Case,
     gradient: bool,
     backend: str,
-    peers: list[str],
-    threads: int,
+    peers: dict[str, Peer],
     rounds: int,
 ) -> Row:
     x = case.data()
@@ -55,10 +54,9 @@ def measure(
     compile_time = perf_counter() - start
 
     calls: dict[str, Call] = {}
-    for name in peers:
-        contender, _, has_gradient = PEERS[name]
-        if has_gradient or not gradient:
-            calls[name] = contender(case.op, x, g, threads)
+    for name, peer in peers.items():
+        if peer.has_gradient or not gradient:
+            calls[name] = peer.build(case.op, x, g, backend)
             for result, theirs in zip(results, calls[name](), strict=True):
                 # Peers place samples in float32, up to 1e-4 pixels off on a large frame
                 np.testing.assert_allclose(

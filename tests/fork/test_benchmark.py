@@ -1,27 +1,27 @@
 import numpy as np
 import pytest
 
-from bench import contenders
 from bench.cases import Case, Pooling, Resizing
+from bench.contenders import PEERS, Peer
 from bench.measure import Row, measure
 from bench.report import chart, table
+from bench.rivals import RIVALS
 
 
 @pytest.mark.parametrize("op", [Pooling(3, 2, 1), Resizing(2, "linear")])
 def test_row_reaches_table_and_chart(op, tmp_path):
-    row = measure(Case("small", (1, 2, 6, 6), op), True, "jax", ["plain JAX"], 1, 1)
-    assert "| small + grad " in table([row], ["plain JAX"])
-    chart([row], ["plain JAX"], "Title", tmp_path / "chart.png")
+    peers = {name: (PEERS | RIVALS)[name] for name in ("plain JAX", "symbolic graph")}
+    row = measure(Case("small", (1, 2, 6, 6), op), True, "jax", peers, 1)
+    assert "| small + grad " in table([row], [*peers])
+    chart([row], [*peers], "Title", tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_wrong_result_is_not_timed(monkeypatch):
-    wrong = (lambda op, x, g, threads: lambda: [np.zeros((1, 1, 2, 2))]), [], True
-    monkeypatch.setitem(contenders.PEERS, "wrong", wrong)
+def test_wrong_result_is_not_timed():
+    wrong = Peer(lambda *args: lambda: [np.zeros((1, 1, 2, 2))], [])
+    case = Case("small", (1, 1, 4, 4), Pooling(2, 2, 0))
     with pytest.raises(AssertionError, match="small, wrong"):
-        measure(
-            Case("small", (1, 1, 4, 4), Pooling(2, 2, 0)), False, "jax", ["wrong"], 1, 1
-        )
+        measure(case, False, "jax", {"wrong": wrong}, 1)
 
 
 def test_summary():

@@ -44,6 +44,8 @@ def from_onnx(node, inputs):
     kwargs = {"size" if "sizes" in named else "scale_factor": target}
     kwargs["mode"] = options.pop("mode", b"nearest").decode()
     kwargs["antialias"] = options.pop("antialias", 0)
+    if kwargs["antialias"] and not options.pop("exclude_outside", 0):
+        return None  # The filter repeats the border, where ours leaves the outside out
     rule = options.pop("coordinate_transformation_mode", b"half_pixel")
     if kwargs["mode"] == "nearest":
         # Every rounding rule picks the same pixel when enlarging a whole number of times

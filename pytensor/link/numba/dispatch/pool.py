@@ -45,11 +45,11 @@ class Placement(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """A pass combines, at each of ``count`` positions, the elements at some offsets."""
+    """A pass combines, at each of its ``positions``, the elements at some offsets."""
 
     down: np.ndarray
     across: np.ndarray
-    count: int
+    positions: int
     extent: int
     source: Placement
     target: Placement

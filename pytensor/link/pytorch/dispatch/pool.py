@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pytensor.link.pytorch.dispatch.basic import pytorch_funcify
-from pytensor.link.pytorch.dispatch.spatial import as_signed
+from pytensor.link.pytorch.dispatch.spatial import as_signed, eager
 from pytensor.tensor.pool import MaxPoolGrad, Pool, PoolDerivative, Windows, lowest
 from pytensor.tensor.spatial import check_shape
 
@@ -44,7 +44,7 @@ def _sum_ties(
 
 @pytorch_funcify.register(Pool)
 def pytorch_funcify_Pool(op: Pool, **kwargs: Any) -> Callable:
-    @torch.compiler.disable
+    @eager
     def pool(x: Tensor) -> Tensor:
         rows, cols = op.windows(x.shape)
         top = _max(_max(_keep_order(as_signed(x), x.dtype), rows, -2), cols, -1)
@@ -55,7 +55,7 @@ def pytorch_funcify_Pool(op: Pool, **kwargs: Any) -> Callable:
 
 @pytorch_funcify.register(PoolDerivative)
 def pytorch_funcify_PoolDerivative(op: PoolDerivative, **kwargs: Any) -> Callable:
-    @torch.compiler.disable
+    @eager
     def pool_derivative(x: Tensor, values: Tensor) -> Tensor:
         check_shape(values.shape, op.shapes(x.shape)[0])
         row_windows, col_windows = op.windows(x.shape)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pytensor.graph.basic import Apply
 from pytensor.link.pytorch.dispatch.basic import pytorch_funcify
-from pytensor.link.pytorch.dispatch.spatial import as_signed
+from pytensor.link.pytorch.dispatch.spatial import as_signed, eager
 from pytensor.tensor.resize import Resize, ResizeGrad
 
 
@@ -32,7 +32,7 @@ def _multiply(x: Tensor, matrices: Sequence["sparray"]) -> Tensor:
 def pytorch_funcify_Resize(op: Resize, node: Apply, **kwargs: Any) -> Callable:
     dtype = getattr(torch, node.outputs[0].type.dtype)
 
-    @torch.compiler.disable
+    @eager
     def resize(x: Tensor, *size: Tensor) -> Tensor:
         samplings = op.samplings(x.shape[-2:], [int(n) for n in size])
         rows, cols = (axis.matrix() for axis in samplings)
@@ -45,7 +45,7 @@ def pytorch_funcify_Resize(op: Resize, node: Apply, **kwargs: Any) -> Callable:
 
 @pytorch_funcify.register(ResizeGrad)
 def pytorch_funcify_ResizeGrad(op: ResizeGrad, **kwargs: Any) -> Callable:
-    @torch.compiler.disable
+    @eager
     def resize_grad(g: Tensor, *size: Tensor) -> Tensor:
         samplings = op.samplings_for(g.shape, size)
         return _multiply(g, [axis.matrix().T for axis in samplings]).to(g.dtype)

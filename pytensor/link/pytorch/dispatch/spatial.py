@@ -1,16 +1,18 @@
-"""The shape Op and the dtype workaround that the pool and resize kernels share.
-
-All of them run eagerly: their geometry is NumPy and SciPy, which Dynamo cannot trace.
-"""
+"""The shape Op and the workarounds that the pool and resize kernels share."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from pytensor.link.pytorch.dispatch.basic import pytorch_funcify
 from pytensor.tensor.spatial import OutputSize
+
+
+def eager(kernel: Callable) -> Callable:
+    """The kernels' geometry is NumPy and SciPy, which Dynamo cannot trace."""
+    return cast(Callable, torch.compiler.disable(kernel))
 
 
 def as_signed(x: Tensor) -> Tensor:
@@ -25,7 +27,7 @@ def as_signed(x: Tensor) -> Tensor:
 
 @pytorch_funcify.register(OutputSize)
 def pytorch_funcify_OutputSize(op: OutputSize, **kwargs: Any) -> Callable:
-    @torch.compiler.disable
+    @eager
     def output_size(*lengths: Tensor) -> tuple:
         known = [int(length) for length in lengths]
         return tuple(map(torch.tensor, op.op.output_size(known[:2], known[2:])))
