@@ -159,6 +159,10 @@ class BasePool(SpatialOp):
         self.ceil_mode = bool(ceil_mode)
 
     @property
+    def arguments(self) -> tuple:
+        return self.ws, self.stride, self.padding, self.mode, self.ceil_mode
+
+    @property
     def parameters(self) -> tuple[tuple[int, ...], ...]:
         axes = zip(self.ws, self.stride, self.padding, strict=True)
         return tuple((*axis, int(self.ceil_mode)) for axis in axes)
@@ -177,14 +181,14 @@ class BasePool(SpatialOp):
         return (*shape[:-2], *self.output_size(shape[-2:]))
 
     def symbolic_pooled_shape(self, shape: Sequence[Any]) -> tuple:
-        size = OutputSize(Pool(**self._props_dict())).make_node(*shape[-2:]).outputs  # type: ignore[attr-defined]
+        size = OutputSize(Pool(*self.arguments)).make_node(*shape[-2:]).outputs
         return (*shape[:-2], *size)
 
     def linearized(
         self, op_type: type["PoolDerivative"], *inputs: Variable
     ) -> Variable:
         """Apply a derivative with this geometry to ``(x, values)``."""
-        return cast(Variable, op_type(**self._props_dict())(*inputs))  # type: ignore[attr-defined]
+        return cast(Variable, op_type(*self.arguments)(*inputs))
 
 
 class Pool(BasePool):
@@ -238,9 +242,13 @@ class PoolDerivative(BasePool):
     maxima anew, so no rewrite can leave them comparing ``x`` with a stale output.
     """
 
+    #: Whether ``values`` belong to the windows and the output to the pixels.
+    transpose: bool
+
     def shapes(self, shape: Sequence[Any]) -> tuple[tuple, tuple]:
         """The shapes of ``values`` and of the output, given that of ``x``."""
-        raise NotImplementedError
+        pooled = self.pooled_shape(shape)
+        return (pooled, tuple(shape)) if self.transpose else (tuple(shape), pooled)
 
     def make_node(self, x: "TensorLike", values: "TensorLike") -> Apply:  # type: ignore[override]
         x, values = as_image(x), as_image(values)
@@ -258,11 +266,14 @@ class PoolDerivative(BasePool):
         rows = _Ties(x, row_windows, -2)
         cols = _Ties(rows.top, col_windows, -1)
         count = np.maximum(cols.gather(rows.gather(np.broadcast_to(1, x.shape))), 1)
-        if isinstance(self, MaxPoolGrad):
+        if self.transpose:
             out = rows.spread(cols.spread(values / count))
         else:
             out = cols.gather(rows.gather(values)) / count
         output_storage[0][0] = out.astype(values.dtype, copy=False)
+
+    def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
+        return [shapes[0] if self.transpose else self.symbolic_pooled_shape(shapes[0])]
 
     def pullback(
         self,
@@ -271,10 +282,10 @@ class PoolDerivative(BasePool):
         cotangents: Sequence[Variable],
     ) -> list[Variable]:
         x, values = inputs
-        transpose = MaxPoolPushforward if isinstance(self, MaxPoolGrad) else MaxPoolGrad
+        other = MaxPoolPushforward if self.transpose else MaxPoolGrad
         return [
             zeros_like(x, dtype=values.type.dtype),
-            self.linearized(transpose, x, *cotangents),
+            self.linearized(other, x, *cotangents),
         ]
 
     def pushforward(
@@ -291,21 +302,13 @@ class PoolDerivative(BasePool):
 class MaxPoolGrad(PoolDerivative):
     """Split each window's cotangent equally among the pixels that tie for its maximum."""
 
-    def shapes(self, shape: Sequence[Any]) -> tuple[tuple, tuple]:
-        return self.pooled_shape(shape), tuple(shape)
-
-    def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
-        return [shapes[0]]
+    transpose = True
 
 
 class MaxPoolPushforward(PoolDerivative):
     """Average a tangent over the pixels that tie for each window's maximum."""
 
-    def shapes(self, shape: Sequence[Any]) -> tuple[tuple, tuple]:
-        return tuple(shape), self.pooled_shape(shape)
-
-    def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
-        return [self.symbolic_pooled_shape(shapes[0])]
+    transpose = False
 
 
 _vectorize_node.register(Pool, _vectorize_not_needed)

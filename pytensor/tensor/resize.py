@@ -11,19 +11,21 @@ from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import OutputStorageType
 from pytensor.graph.replace import _vectorize_node
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import (
+    MakeVector,
     get_scalar_constant_value,
     zeros_like,
 )
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.exceptions import NotScalarConstantError
+from pytensor.tensor.math import eq
 from pytensor.tensor.resample import (
     Sampling,
     sampling,
     scaled_length,
     simplest_fraction,
 )
-from pytensor.tensor.shape import Shape, specify_shape
 from pytensor.tensor.spatial import (
     MAX_LENGTH,
     OutputSize,
@@ -237,23 +239,26 @@ def _vectorize_resize(
     return op.make_node(x, *(unbatch(n, n.ndim) for n in lengths))
 
 
-def _entry(vector: TensorVariable, i: int) -> Any:
-    """``vector[i]``, with arithmetic done on the entry, so that JAX need not trace it."""
-    node = vector.owner
-    if node and isinstance(node.op, Elemwise):
-        return node.op(*(_entry(v, i) for v in node.inputs))
-    if node and isinstance(node.op, Subtensor) and node.inputs[0].owner_op == Shape():
-        axes = get_constant_idx(node.op.idx_list, node.inputs)
-        shape = node.inputs[0]
-        return shape[range(shape.type.shape[0])[axes[0]][i]]
+def _entry(vector: Any, i: int) -> Any:
+    """``vector[i]``, built from scalars, which stay concrete under JAX as vectors do not."""
+    match vector.owner_op_and_inputs:
+        case (MakeVector(), *entries):
+            return entries[i]
+        case (Elemwise() as op, *inputs):
+            return op(*(_entry(v, i) for v in inputs))
+        case (Subtensor() as op, whole, *_) if whole.ndim == 1 and whole.type.shape[0]:
+            [index] = get_constant_idx(op.idx_list, vector.owner.inputs)
+            return _entry(whole, range(whole.type.shape[0])[index][i])
     return vector[0 if vector.type.shape == (1,) else i]
 
 
 def _checked_size(op: Resize, x: TensorVariable, size: Any) -> list[Any]:
     if isinstance(size, TensorVariable) and size.type.ndim == 1:
-        if size.type.shape[0] not in (None, 2):
-            raise ValueError(f"size must be one value or a pair, got {size.type}")
-        size = specify_shape(size, 2)
+        message = "size must be one value or a pair"
+        if size.type.shape == (None,):
+            size = CheckAndRaise(ValueError, message)(size, eq(size.shape[0], 2))
+        elif size.type.shape != (2,):
+            raise ValueError(f"{message}, got {size.type}")
         size = [_entry(size, i) for i in range(2)]
     lengths = [
         as_length(n if isinstance(n, Variable) else as_int("size", n, 1))

@@ -183,7 +183,9 @@ def unbatch(length: Any, ndim: int) -> Any:
             index[:ndim] == (slice(None),) * ndim
         ):
             return Subtensor(index[ndim:])(unbatch(v, ndim), *rest)
-    raise ValueError("size must be the same for the whole batch")
+    raise ValueError(
+        "Vectorizing cannot tell that size is the same for the whole batch"
+    )
 
 
 @_vectorize_node.register(OutputSize)

@@ -118,6 +118,19 @@ def test_forms_of_size(size, static):
     assert resize(pt.matrix(), size=size).type.shape == static
 
 
+@pytest.mark.parametrize("values", [[3], [1, 3, 8, 8]])
+def test_size_vector_of_wrong_length(values):
+    size = pt.lvector()
+    with pytest.raises(ValueError, match="size must be one value or a pair"):
+        resize(np.eye(2), size=size).eval({size: values}, mode="CVM")
+
+
+def test_vectorize_stacked_size():
+    x, xs = pt.matrix(), pt.tensor3()
+    out = vectorize_graph(resize(x, size=pt.stack([5, 2 * x.shape[1]])), {x: xs})
+    assert out.eval({xs: np.ones((4, 2, 3), x.dtype)}, mode=PLAIN).shape == (4, 5, 6)
+
+
 def test_equivalent_arguments():
     op = Resize((0.6, 2), "linear")
     assert op == Resize([np.float32(0.6), 2.0], "bilinear") != Resize((0.6, 2))
@@ -165,5 +178,5 @@ def test_bad_nodes():
     with pytest.raises(ValueError, match="size must hold one scalar per axis"):
         resize(pt.matrix(), size=pt.imatrix())
     n = pt.iscalar()
-    with pytest.raises(ValueError, match="size must be the same for the whole batch"):
+    with pytest.raises(ValueError, match="cannot tell that size is the same"):
         vectorize_graph(resize(pt.matrix(), size=n), {n: pt.ivector()})

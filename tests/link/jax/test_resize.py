@@ -170,6 +170,29 @@ def test_join_of_odd_sizes():
     assert result.shape == (1, 6, 25, 25)
 
 
+@pytest.mark.parametrize(
+    "size",
+    [
+        lambda y: y.shape[-2:],
+        lambda y: (y.shape * 2)[-2:] // 2,
+        lambda y: y.shape.astype("int32")[1:],
+        lambda y: pt.stack([y.shape[1], pt.minimum(y.shape[2], 9)]),
+    ],
+)
+def test_size_from_shapes_in_scan(size):
+    xs, y = pt.tensor3(), pt.tensor3()
+    out = pytensor.scan(
+        lambda x, y: resize(x, size=size(y)),
+        [xs],
+        non_sequences=[y],
+        return_updates=False,
+    )
+    fn = pytensor.function([xs, y], [out, pt.grad(out.sum(), xs)], mode="JAX")
+    value, grad = fn(np.ones((3, 2, 2), y.dtype), np.ones((1, 4, 6), y.dtype))
+    assert_close(value, np.ones((3, 4, 6), y.dtype))
+    assert_close(grad, np.full((3, 2, 2), 6, y.dtype))
+
+
 def test_size_from_data_is_refused():
     x = pt.matrix()
     fn = pytensor.function([x], resize(x, size=x.argmax() + 1), mode="JAX")

@@ -32,6 +32,24 @@ def test_concatenate_gradient_of_slices():
     np.testing.assert_allclose(fn(np.ones((1, 5), x.dtype)), [[18, 18, 2, 2, 2]])
 
 
+def test_concatenate_gradient_in_scan():
+    xs, y = pt.matrix(), pt.vector()
+    out = pytensor.scan(
+        lambda x, y: pt.concatenate([x, y]) ** 2,
+        [xs],
+        non_sequences=[y],
+        return_updates=False,
+    )
+    fn = pytensor.function([xs, y], pt.grad(out.sum(), y), mode="JAX")
+    np.testing.assert_allclose(fn(np.ones((3, 4), y.dtype), [1, 2]), [6, 12])
+
+
+def test_concrete_scalar_keeps_its_dtype():
+    x = pt.vector()
+    length = pt.scalar_from_tensor(x.shape[0].astype("float32"))
+    assert pytensor.function([x], length, mode="JAX")([1, 2]).dtype == "float32"
+
+
 def test_sizes_from_shapes_are_checked():
     x, y = pt.vectors("xy")
     fn = pytensor.function(

@@ -16,13 +16,7 @@ from pytensor.link.jax.dispatch.spatial import (
     own_pass,
     pad,
 )
-from pytensor.tensor.pool import (
-    MaxPoolGrad,
-    Pool,
-    PoolDerivative,
-    Windows,
-    lowest,
-)
+from pytensor.tensor.pool import Pool, PoolDerivative, Windows, lowest
 from pytensor.tensor.spatial import check_shape
 
 
@@ -40,19 +34,10 @@ def _reduce(
     n, m, size, stride, before = windows
     if size <= MAX_UNROLL and (taps := windows.taps()):
         # Padding each term, and not the operands, leaves XLA nothing to copy
-        terms = [
-            pad(
-                term(
-                    partial(cut, axis=axis, index=pixel),
-                    partial(cut, axis=axis, index=window),
-                ),
-                axis,
-                window.start,
-                m,
-                fill,
-            )
-            for window, pixel in taps
-        ]
+        terms = []
+        for window, pixel in taps:
+            value = term(partial(cut, axis, pixel), partial(cut, axis, window))
+            terms.append(pad(value, axis, window.start, m, fill))
         return reduce(combine, terms)
 
     def tap(offset: Any) -> Array:
@@ -64,9 +49,8 @@ def _reduce(
 
 
 def _max(windows: Windows, axis: int, x: Array) -> Array:
-    return _reduce(
-        jnp.maximum, lowest(x.dtype), lambda pixel, _: pixel(x), windows, axis
-    )
+    fill = lowest(x.dtype)
+    return _reduce(jnp.maximum, fill, lambda pixel, _: pixel(x), windows, axis)
 
 
 def _gather(
@@ -104,10 +88,10 @@ def _spread(windows: Windows, axis: int, x: Array, top: Array, values: Array) ->
         if first < stop:
             offset = shift * stride + np.arange(stride) + before
             best, value = (
-                jnp.expand_dims(cut(a, axis, slice(first - shift, stop - shift)), axis)
+                jnp.expand_dims(cut(axis, slice(first - shift, stop - shift), a), axis)
                 for a in (top, values)
             )
-            ties = _ties(cut(blocks, axis - 1, slice(first, stop)), best)
+            ties = _ties(cut(axis - 1, slice(first, stop), blocks), best)
             ties &= along((offset >= 0) & (offset < size), axis)
             total += pad(jnp.where(ties, value, 0), axis - 1, first, count)
     return total.reshape(x.shape)
@@ -128,9 +112,8 @@ def _derivative(
     row_count = own_pass(partial(_gather, rows, -2, narrow), x, row_top)
 
     def share(values: Array, *args: Array) -> Array:
-        return values.astype(wide) / jnp.maximum(
-            _gather(cols, -1, "int32", *args), 1
-        ).astype(wide)
+        count = jnp.maximum(_gather(cols, -1, "int32", *args), 1)
+        return values.astype(wide) / count.astype(wide)
 
     if transpose:
         out = own_pass(share, values, row_top, top, row_count)
@@ -145,10 +128,8 @@ def _derivative(
 
 @partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _pool(rows: Windows, cols: Windows, x: Array) -> Array:
-    if (
-        all(w.size <= w.stride for w in (rows, cols))
-        and rows.size * cols.size <= MAX_UNROLL
-    ):
+    disjoint = rows.size <= rows.stride and cols.size <= cols.stride
+    if disjoint and rows.size * cols.size <= MAX_UNROLL:
         # Each pixel is read once, so fusing the axes repeats no work
         return _max(cols, -1, _max(rows, -2, x))
     return _maxima(rows, cols, x)[1]
@@ -159,9 +140,8 @@ def _pool(rows: Windows, cols: Windows, x: Array) -> Array:
 def _pool_jvp(
     rows: Windows, cols: Windows, primals: tuple, tangents: tuple
 ) -> tuple[Array, Array]:
-    return _pool(rows, cols, *primals), _derivative(
-        False, rows, cols, *primals, *tangents
-    )
+    tangent = _derivative(False, rows, cols, *primals, *tangents)
+    return _pool(rows, cols, *primals), tangent
 
 
 @jax_funcify.register(Pool)
@@ -176,6 +156,6 @@ def jax_funcify_Pool(op: Pool, **kwargs: Any) -> Callable:
 def jax_funcify_PoolDerivative(op: PoolDerivative, **kwargs: Any) -> Callable:
     def pool_derivative(x: Array, values: Array) -> Array:
         check_shape(values.shape, op.shapes(x.shape)[0])
-        return _derivative(isinstance(op, MaxPoolGrad), *op.windows(x.shape), x, values)
+        return _derivative(op.transpose, *op.windows(x.shape), x, values)
 
     return pool_derivative

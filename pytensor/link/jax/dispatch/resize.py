@@ -60,7 +60,7 @@ def _by_slices(matrix: "csr_array", p: int, q: int, dtype: Any, x: Array) -> Arr
     for k, shift in np.unique([phase, offset], axis=1).T:
         run = (phase == k) & (offset == shift)
         first, last = entries.col[run][[0, -1]].tolist()
-        term = cut(x, -1, slice(first, last + 1, q)).astype(dtype)
+        term = cut(-1, slice(first, last + 1, q), x).astype(dtype)
         term *= entries.data[run].astype(dtype)
         phases[k] += pad(term, -1, int(block[run][0]), count)
     return jnp.stack(phases, -1).reshape(*x.shape[:-1], count * p)

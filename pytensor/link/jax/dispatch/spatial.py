@@ -49,7 +49,7 @@ def pad(x: Array, axis: int, before: int, length: int, fill: Any = 0) -> Array:
     return lax.pad(x, np.array(fill, x.dtype), widths)
 
 
-def cut(x: Array, axis: int, index: slice) -> Array:
+def cut(axis: int, index: slice, x: Array) -> Array:
     """``x[index]`` on a (negative) axis, without the gather that `jax.numpy` may emit."""
     return lax.slice_in_dim(x, index.start, index.stop, index.step or 1, x.ndim + axis)
 
@@ -59,8 +59,8 @@ def concrete(lengths: Sequence[Any]) -> list[int]:
         return [int(length) for length in lengths]
     except jax.errors.ConcretizationTypeError as error:
         raise NotImplementedError(
-            "JAX needs size before it runs. Give constants, lengths of other arrays, or "
-            "scalar inputs of the function that serve for nothing else."
+            "JAX needs size before it runs. Give a pair of scalars: constants, arithmetic "
+            "on the lengths of arrays, or inputs that serve for nothing else."
         ) from error
 
 

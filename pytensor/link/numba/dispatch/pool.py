@@ -19,7 +19,6 @@ from pytensor.link.numba.dispatch.spatial import (
     njit,
 )
 from pytensor.tensor.pool import (
-    MaxPoolGrad,
     Pool,
     PoolDerivative,
     lowest,
@@ -210,7 +209,7 @@ def numba_funcify_PoolDerivative(
 ) -> tuple:
     output_size, parameters = funcify_output_size(op), op.parameters
     fill, nan = _special_values(node.inputs[0].type.numpy_dtype)
-    transpose = isinstance(op, MaxPoolGrad)
+    transpose = op.transpose
     # Ties are counted in floats, and float32 counts exactly only so far
     exact = op.ws[0] * op.ws[1] <= 2**24
     wide = np.dtype(node.outputs[0].type.dtype if exact else "float64").type

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pytensor.link.pytorch.dispatch.basic import pytorch_funcify
 from pytensor.link.pytorch.dispatch.spatial import as_signed, eager
-from pytensor.tensor.pool import MaxPoolGrad, Pool, PoolDerivative, Windows, lowest
+from pytensor.tensor.pool import Pool, PoolDerivative, Windows, lowest
 from pytensor.tensor.spatial import check_shape
 
 
@@ -66,7 +66,7 @@ def pytorch_funcify_PoolDerivative(op: PoolDerivative, **kwargs: Any) -> Callabl
         )
         count = cols(rows(torch.ones_like(x, dtype=torch.int64))).clamp(min=1)
         wide = values.to(torch.promote_types(values.dtype, torch.float32))
-        if isinstance(op, MaxPoolGrad):
+        if op.transpose:
             out = rows(cols(wide / count, transpose=True), transpose=True)
         else:
             out = cols(rows(wide)) / count
