@@ -98,6 +98,7 @@ HARD_CASES = {
     "ceil-drops-a-window": dict(ws=2, stride=(2, 3), padding=1, ceil_mode=True),
     "long": dict(ws=(19, 37), stride=(1, 2), padding=(9, 20)),
     "long-stride": dict(ws=(18, 21), stride=(18, 10), padding=(11, 9)),
+    "one-window": dict(ws=(37, 50), stride=60, padding=(16, 22)),
     "vast-window": dict(ws=10**9 + 1, stride=1, padding=5 * 10**8),
     "vast-stride": dict(ws=10**9, padding=10**9 - 2),
 }
@@ -125,6 +126,15 @@ class PoolContract:
     def test_dtypes(self, dtype):
         data = sample((2, 1, 5, 6), dtype, "special")
         check_pool(self.mode, [data], ws=2, stride=(1, 2), padding=2)
+
+    @pytest.mark.parametrize("kwargs", [dict(ws=96), dict(ws=2), dict(ws=(3, 48))])
+    def test_nan_in_a_large_array(self, kwargs):
+        # Compilers switch to other reductions, with other NaN rules, for large arrays
+        data = np.zeros((96, 96, 96), "float32")
+        data[range(96), range(96), range(95, -1, -1)] = np.nan
+        x = variable_like(data)
+        result = pytensor.function([x], pool_2d(x, **kwargs), mode=self.mode)(data)
+        assert (np.isnan(result).sum((1, 2)) == 1).all()
 
     def test_layouts(self):
         data = sample((2, 3, 6, 7), "float32", "ties")
