@@ -2,6 +2,8 @@
 
 import pytest
 
+from pytensor.compile.mode import Mode
+from pytensor.graph import RewriteDatabaseQuery
 from tests.link.stand_in import compare_with_python
 
 
@@ -9,6 +11,7 @@ jax = pytest.importorskip("jax")
 
 
 def compare_jax_and_py(graph_inputs, graph_outputs, test_inputs, *, assert_fn=None):
-    return compare_with_python(
-        "JAX", jax.Array, graph_inputs, graph_outputs, test_inputs, assert_fn
-    )
+    # Upstream's applies only the few rewrites that JAX requires. Users get them all.
+    args = jax.Array, graph_inputs, graph_outputs, test_inputs, assert_fn
+    compare_with_python(Mode("jax", RewriteDatabaseQuery(include=["jax"])), *args)
+    return compare_with_python("JAX", *args)

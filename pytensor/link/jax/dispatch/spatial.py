@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from pytensor.graph.basic import Variable
 from pytensor.link.jax.dispatch.basic import jax_funcify
 from pytensor.tensor.spatial import OutputSize
 
@@ -52,6 +53,11 @@ def pad(x: Array, axis: int, before: int, length: int, fill: Any = 0) -> Array:
 def cut(axis: int, index: slice, x: Array) -> Array:
     """``x[index]`` on a (negative) axis, without the gather that `jax.numpy` may emit."""
     return lax.slice_in_dim(x, index.start, index.stop, index.step or 1, x.ndim + axis)
+
+
+def as_declared(x: Array, variable: Variable) -> Array:
+    """Under JAX, a float32 variable made from a scalar or a sum can hold float64."""
+    return x.astype(jax.dtypes.canonicalize_dtype(variable.type.dtype))
 
 
 def concrete(lengths: Sequence[Any]) -> list[int]:
