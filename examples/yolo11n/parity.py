@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import pad, unfold
 
 import pytensor
 import pytensor.tensor as pt
@@ -21,11 +22,13 @@ from pytensor.tensor.resize import resize
 TOLERANCE = 1e-3
 
 
-def photograph(size: tuple[int, int]) -> np.ndarray:
+def photograph(size: tuple[int, int], seed: int = 0) -> np.ndarray:
     """With a little noise, so that flat regions give the pooling no ties."""
     image = resize(read_image(sample_photograph())[None], size=size, mode="linear")
     pixels = image.eval(mode="FAST_COMPILE")
-    return np.float32(pixels + np.random.default_rng(0).normal(0, 0.02, pixels.shape))  # type: ignore[return-value]
+    return np.float32(
+        pixels + np.random.default_rng(seed).normal(0, 0.02, pixels.shape)
+    )  # type: ignore[return-value]
 
 
 def calibrate(model: Any, size: tuple[int, int]) -> None:
@@ -44,11 +47,27 @@ def calibrate(model: Any, size: tuple[int, int]) -> None:
     model.eval()
 
 
+def tie_free_photograph(model: Any, size: tuple[int, int]) -> np.ndarray:
+    """One for which rounding cannot change the winner of any SPPF window."""
+    for seed in range(100):
+        image = photograph(size, seed)
+        with torch.no_grad():
+            maps = model.model[9].cv1(model.model[:9](torch.from_numpy(image)))
+        gaps = []
+        for window in (5, 9, 13):  # What the three cascaded pools see
+            padded = pad(maps.transpose(0, 1), [window // 2] * 4, value=-torch.inf)
+            first, second = unfold(padded, window).topk(2, dim=1).values.unbind(1)
+            gaps.append((first - second).min())
+        if min(gaps) > 2e-5 * maps.std():
+            return image
+    raise RuntimeError("Every noise that was tried left near ties in the SPPF block")
+
+
 def differences(
     model: Any, network: Network, size: tuple[int, int]
 ) -> dict[str, float]:
     """The largest difference in each result. That of the gradient is relative."""
-    image = photograph(size)
+    image = tie_free_photograph(model, size)
     pixels = torch.from_numpy(image).requires_grad_()
     decoded, raw = model(pixels)
     logits = torch.cat([raw["boxes"], raw["scores"]], 1)
