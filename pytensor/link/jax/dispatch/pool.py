@@ -7,10 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch.basic import jax_funcify
 from pytensor.link.jax.dispatch.spatial import (
     MAX_UNROLL,
     along,
+    as_declared,
     cut,
     fold,
     own_pass,
@@ -145,16 +147,19 @@ def _pool_jvp(
 
 
 @jax_funcify.register(Pool)
-def jax_funcify_Pool(op: Pool, **kwargs: Any) -> Callable:
+def jax_funcify_Pool(op: Pool, node: Apply, **kwargs: Any) -> Callable:
     def pool(x: Array) -> Array:
-        return _pool(*op.windows(x.shape), x)
+        return _pool(*op.windows(x.shape), as_declared(x, node.inputs[0]))
 
     return pool
 
 
 @jax_funcify.register(PoolDerivative)
-def jax_funcify_PoolDerivative(op: PoolDerivative, **kwargs: Any) -> Callable:
+def jax_funcify_PoolDerivative(
+    op: PoolDerivative, node: Apply, **kwargs: Any
+) -> Callable:
     def pool_derivative(x: Array, values: Array) -> Array:
+        x, values = map(as_declared, (x, values), node.inputs)
         check_shape(values.shape, op.shapes(x.shape)[0])
         return _derivative(op.transpose, *op.windows(x.shape), x, values)
 

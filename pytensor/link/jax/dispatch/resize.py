@@ -13,6 +13,7 @@ from pytensor.link.jax.dispatch.basic import jax_funcify
 from pytensor.link.jax.dispatch.spatial import (
     MAX_UNROLL,
     along,
+    as_declared,
     concrete,
     cut,
     fold,
@@ -101,24 +102,24 @@ def _nearest(x: Array, samplings: Sequence[Sampling]) -> Array:
 
 @jax_funcify.register(Resize)
 def jax_funcify_Resize(op: Resize, node: Apply, **kwargs: Any) -> Callable:
-    dtype = node.outputs[0].type.dtype
-
     def resize(x: Array, *size: Any) -> Array:
         samplings = op.samplings(x.shape[-2:], concrete(size))
         if op.mode == "nearest":
-            return _nearest(x, samplings)
-        widest = jax.dtypes.canonicalize_dtype("float64")
-        out = _multiply(x, samplings, widest, transpose=False)
-        return out.astype(jax.dtypes.canonicalize_dtype(dtype))
+            out = _nearest(x, samplings)
+        else:
+            widest = jax.dtypes.canonicalize_dtype("float64")
+            out = _multiply(x, samplings, widest, transpose=False)
+        return as_declared(out, node.outputs[0])
 
     return resize
 
 
 @jax_funcify.register(ResizeGrad)
-def jax_funcify_ResizeGrad(op: ResizeGrad, **kwargs: Any) -> Callable:
+def jax_funcify_ResizeGrad(op: ResizeGrad, node: Apply, **kwargs: Any) -> Callable:
     def resize_grad(g: Array, *size: Any) -> Array:
         samplings = op.samplings_for(g.shape, concrete(size))
         wide = jnp.promote_types(g.dtype, "float32")
-        return _multiply(g, samplings, wide, transpose=True).astype(g.dtype)
+        out = _multiply(g, samplings, wide, transpose=True)
+        return as_declared(out, node.outputs[0])
 
     return resize_grad
