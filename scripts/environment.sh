@@ -11,7 +11,7 @@ python=$venv/bin/python
 
 prepare() {
     local base=${PYTHON:-python3} identify='import sys; print(sys.base_prefix, sys.version)'
-    if [[ ! -x $python || (-n ${PYTHON:-} && $("$base" -c "$identify") != $("$python" -c "$identify")) ]]; then
+    if [[ ! -x $python || (-n ${PYTHON:-} && $("$base" -c "$identify") != "$("$python" -c "$identify")") ]]; then
         if ! "$base" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
             echo "Python 3.11 or newer is needed, and '$base' is not that. Set PYTHON to one." >&2
             exit 1
@@ -35,7 +35,7 @@ prepare() {
         echo "Installing the fork in $venv" >&2
         rm -f "$stamp"
         "$python" -m pip --version >/dev/null 2>&1 || "$python" -m ensurepip >&2
-        "$python" -m pip install --quiet --editable "$root[$1]" >&2
+        "$python" -m pip install --quiet --editable "${root}[$1]" >&2
         echo "$state" >"$stamp"
     fi
 }
