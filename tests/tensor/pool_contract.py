@@ -151,15 +151,15 @@ class PoolContract:
 
     def test_higher_order(self):
         x = pt.dmatrix()
-        cost, results = (pool_2d(x, 2) ** 4).sum(), []
+        cost, results = pt.exp(2 * pool_2d(x, 2)).sum(), []
         for _ in range(3):
             results.append(pt.grad(cost, x))
             cost = results[-1].sum()
         data = np.array([[2.0, 2.0], [1.0, 0.0]])
         fn = pytensor.function([x], results, mode=self.mode)
-        # The derivatives of m ** 4 at 2, each shared by the two ties
-        for result, derivative in zip(fn(data), (32, 48, 48)):
-            assert_close(result, (data == 2) * derivative / 2)
+        # The derivatives of exp(2 * m) at 2, each shared by the two ties
+        for order, result in enumerate(fn(data), start=1):
+            assert_close(result, (data == 2) * 2**order * np.exp(4) / 2)
 
     @pytest.mark.parametrize("output", ["value", "gradient", "shape"])
     def test_runtime_errors(self, output):

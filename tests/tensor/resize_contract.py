@@ -174,14 +174,14 @@ class ResizeContract:
 
     def test_higher_order(self):
         x = pt.dmatrix()
-        cost, results = (resize(x, (2, 3)) ** 4).sum(), []
+        cost, results = pt.exp(2 * resize(x, (2, 3))).sum(), []
         for _ in range(3):
             results.append(pt.grad(cost, x))
             cost = results[-1].sum()
         data = sample((2, 3), "float64")
         fn = pytensor.function([x], results, mode=self.mode)
-        for result, expected in zip(fn(data), (4 * data**3, 12 * data**2, 24 * data)):
-            assert_close(result, 6 * expected)
+        for order, result in enumerate(fn(data), start=1):
+            assert_close(result, 6 * 2**order * np.exp(2 * data))
 
     @pytest.mark.parametrize("output", ["value", "gradient", "shape"])
     def test_runtime_errors(self, output):
