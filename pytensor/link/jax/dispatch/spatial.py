@@ -22,7 +22,9 @@ def fold(combine: Callable, term: Callable[[Any], Array], count: int) -> Array:
     """Combine ``term(0)`` to ``term(count - 1)``, in a loop if there are many."""
     if count <= MAX_UNROLL:
         return reduce(combine, map(term, range(count)))
-    return lax.fori_loop(1, count, lambda i, acc: combine(acc, term(i)), term(0))  # type: ignore[no-any-return]
+    return lax.fori_loop(  # type: ignore[no-any-return]
+        1, count, lambda i, acc: combine(acc, term(i)), term(0), unroll=3
+    )
 
 
 def own_pass(fn: Callable[..., Array], *args: Array) -> Array:
