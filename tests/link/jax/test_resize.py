@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from pytensor.gradient import pullback
 from pytensor.tensor.resize import resize
 from tests.link.jax.test_basic import compare_jax_and_py
 from tests.tensor import test_resize
-from tests.tensor.resize_contract import ResizeContract
+from tests.tensor.resize_contract import ResizeContract, check_resize
 from tests.tensor.spatial_utils import assert_close, sample
 
 
@@ -43,6 +45,15 @@ class TestKernels(KernelContract):
     def layer(self, request):
         scale, mode = request.param
         return lambda x: resize(x, scale, mode, antialias=mode == "linear")
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("scale", ["1/4", "2/3", "3/4", "4/3"])
+def test_taps_that_repeat(scale, antialias):
+    # The first width is a whole number of periods, and the second is not
+    arrays = [sample((2, 5, width), "float64", "special") for width in (24, 25)]
+    scale = (1, Fraction(scale))
+    check_resize("JAX", arrays, scale_factor=scale, mode="linear", antialias=antialias)
 
 
 def images(h, channels=3, dtype="float32"):

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
-from fractions import Fraction
 from functools import partial
+from math import gcd
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -27,7 +27,7 @@ from pytensor.tensor.resize import Resize, ResizeGrad
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# When enlarging by weights that repeat this soon, strided slices beat gathers
+# Where the taps repeat after this many outputs or fewer, slices beat gathers
 MAX_PERIOD = 4
 
 
@@ -51,38 +51,43 @@ def _by_gathers(matrix: "csr_array", axis: int, dtype: Any, x: Array) -> Array:
     return fold(jnp.add, tap, len(entry))
 
 
-def _by_slices(matrix: "csr_array", p: int, q: int, dtype: Any, x: Array) -> Array:
-    """Apply to the last axis a ``matrix`` that moves on ``q`` pixels every ``p`` outputs."""
+def _by_slices(matrix: "csr_array", count: int, dtype: Any, x: Array) -> Array:
+    """Apply to each row of ``x`` a ``matrix`` whose taps repeat in ``count`` blocks."""
+    p, q = (length // count for length in matrix.shape)
+    blocks = x.reshape(len(x), count, q)
     entries = matrix.tocoo()
     block, phase = np.divmod(entries.row, p)
     offset = entries.col - block * q
-    count = matrix.shape[0] // p
-    phases = [jnp.zeros_like(x, dtype, (*x.shape[:-1], count))] * p
-    for k, shift in np.unique([phase, offset], axis=1).T:
+    phases = [jnp.zeros_like(blocks[..., 0], dtype)] * p
+    for k, shift in np.unique([phase, offset], axis=1).T.tolist():
         run = (phase == k) & (offset == shift)
-        first, last = entries.col[run][[0, -1]].tolist()
-        term = cut(-1, slice(first, last + 1, q), x).astype(dtype)
-        term *= entries.data[run].astype(dtype)
+        first, last = (entries.col[run][[0, -1]] // q).tolist()
+        term = cut(-2, slice(first, last + 1), blocks)[..., shift % q].astype(dtype)
+        weights = entries.data[run].astype(dtype)
+        term *= weights if np.ptp(weights) else weights[0]
         phases[k] += pad(term, -1, int(block[run][0]), count)
-    return jnp.stack(phases, -1).reshape(*x.shape[:-1], count * p)
+    return jnp.stack(phases, -1).reshape(len(x), count * p)
 
 
 def _multiply(
     x: Array, samplings: Sequence[Sampling], dtype: Any, transpose: bool
 ) -> Array:
     rows, cols = (s.matrix().T.tocsr() if transpose else s.matrix() for s in samplings)
-    _, _, p, q, _ = samplings[1]
-    p, q = Fraction(*((q, p) if transpose else (p, q))).as_integer_ratio()
+    n, m, p, q, _ = samplings[1]
+    count = gcd(n, m)
+    periodic = n * p == m * q and cols.shape[0] <= MAX_PERIOD * count
 
     def along_width(x: Array) -> Array:
-        if q <= p <= MAX_PERIOD and cols.shape[0] % p == 0:
-            return _by_slices(cols, p, q, dtype, x)
-        # On more than two axes, XLA lays this gather out transposed and then copies it
-        out = _by_gathers(cols, -1, dtype, x.reshape(-1, x.shape[-1]))
+        # XLA is slower on more than two axes: it transposes the gather, for one
+        lines = x.reshape(-1, x.shape[-1])
+        if periodic and _taps(cols) <= MAX_UNROLL:
+            out = _by_slices(cols, count, dtype, lines)
+        else:
+            out = _by_gathers(cols, -1, dtype, lines)
         return out.reshape(*x.shape[:-1], cols.shape[0])
 
     along_height = partial(_by_gathers, rows, -2, dtype)
-    if _taps(rows) * _taps(cols) <= MAX_UNROLL:
+    if _taps(rows) * _taps(cols) < MAX_UNROLL:
         # Redoing the height for each tap of the width is faster than storing it
         return along_width(along_height(x))
     if rows.shape[0] * cols.shape[1] <= rows.shape[1] * cols.shape[0]:
