@@ -156,8 +156,10 @@ def _sum_ties(
         source = values[0 if transpose else offset :]
         target = total[offset if transpose else 0 :]
         for i in range(count):
-            pixel, kept, value = pixels[i], target[i], source[i]
-            target[i] = kept + value if (pixel == top[i]) | (pixel != pixel) else kept
+            pixel, value = pixels[i], source[i]
+            tied = (pixel == top[i]) | (pixel != pixel)
+            # Skipping the addition would make this a masked store, slow on AMD
+            target[i] += value if tied else np.float32(0)
 
 
 @jitable

@@ -20,7 +20,7 @@ from pytensor.tensor.spatial import (
 
 # Numba's cache does not see the source. Raise this with any edit to the pool or resize
 # kernels, or to the geometry that they compile.
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 
 # No divisor here can be zero, and checking for it keeps loops from being vectorised
 jitable = register_jitable(error_model="numpy")
