@@ -142,8 +142,9 @@ def _pool(rows: Windows, cols: Windows, x: Array) -> Array:
 def _pool_jvp(
     rows: Windows, cols: Windows, primals: tuple, tangents: tuple
 ) -> tuple[Array, Array]:
-    tangent = _derivative(False, rows, cols, *primals, *tangents)
-    return _pool(rows, cols, *primals), tangent
+    # The jvp of a linear map is the map, in a form whose loops JAX 0.8 can transpose
+    linear = partial(_derivative, False, rows, cols, *primals)
+    return _pool(rows, cols, *primals), jax.jvp(linear, primals, tangents)[1]
 
 
 @jax_funcify.register(Pool)
