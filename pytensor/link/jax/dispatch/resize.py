@@ -64,6 +64,7 @@ def _by_slices(matrix: "csr_array", count: int, dtype: Any, x: Array) -> Array:
         first, last = (entries.col[run][[0, -1]] // q).tolist()
         term = cut(-2, slice(first, last + 1), blocks)[..., shift % q].astype(dtype)
         weights = entries.data[run].astype(dtype)
+        # They differ only at the borders, and a scalar spares a load per output
         term *= weights if np.ptp(weights) else weights[0]
         phases[k] += pad(term, -1, int(block[run][0]), count)
     return jnp.stack(phases, -1).reshape(len(x), count * p)
