@@ -22,8 +22,7 @@ def simplest_fraction(value: float | np.floating) -> Fraction:
         whole = floor(low)
         if whole + 1 < high:
             return Fraction(whole + 1)
-        if whole == low:
-            return whole + Fraction(1, floor(1 / (high - whole)) + 1)
+        # low is never whole: value is simpler than either end, so we stop before that
         return whole + 1 / between(1 / (high - whole), 1 / (low - whole))
 
     exact = Fraction(*value.as_integer_ratio())

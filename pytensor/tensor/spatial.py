@@ -3,6 +3,7 @@
 Numba compiles the ``check_`` functions too, so they keep to its subset of Python.
 """
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -105,14 +106,14 @@ class SpatialOp(Op):
     length_rule: Callable[..., int]
 
     @property
+    @abstractmethod
     def parameters(self) -> tuple[tuple[int, ...], ...]:
         """The parameters of `length_rule` for the height and for the width."""
-        raise NotImplementedError
 
     @property
+    @abstractmethod
     def subject(self) -> str:
         """How an error message refers to the output."""
-        raise NotImplementedError
 
     def output_size(self, size: Sequence[Any], target: Sequence[Any] = ()) -> tuple:
         """Check and return the output's height and width, `None` where not known.

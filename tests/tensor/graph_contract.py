@@ -13,7 +13,12 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
-from pytensor.gradient import hessian_vector_product, pullback, pushforward
+from pytensor.gradient import (
+    disconnected_type,
+    hessian_vector_product,
+    pullback,
+    pushforward,
+)
 from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.spatial import SpatialOp
@@ -100,6 +105,17 @@ class GraphContract:
         # The layers are linear near a point without ties
         jvp = (self.value(self.data + v * 2**-10) - self.out) * 2**10
         self.check(tangents, [jvp, self.vjp(self.data, jvp)])
+
+    def test_pushforward_of_a_constant_gradient(self):
+        grad = pullback(self.layer(self.x), self.x, pt.constant(self.out))
+        tangent = pushforward(grad * self.x, self.x, self.x, use_op_pushforward=True)
+        self.check([tangent], [self.vjp(self.data, self.out) * self.data])
+
+    def test_pushforward_of_no_tangent(self):
+        node = self.layer(self.x).owner
+        tangents = [disconnected_type() for _ in node.inputs]
+        [result] = node.op.pushforward(node.inputs, node.outputs, tangents)
+        assert result.type == disconnected_type
 
     def test_hessian_vector_product(self):
         cost = (self.layer(self.x) ** 3).sum()

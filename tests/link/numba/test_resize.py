@@ -1,7 +1,8 @@
 import pytest
 
 import pytensor.tensor as pt
-from pytensor.tensor.resize import resize
+from pytensor.tensor.resize import Resize, resize
+from pytensor.tensor.spatial import OutputSize
 from tests.link.numba.test_basic import compare_numba_and_py
 from tests.tensor import test_resize
 from tests.tensor.resize_contract import ResizeContract
@@ -29,4 +30,5 @@ def test_against_python():
         resize(x, (0.4, 1.5), "linear", antialias=True),
     ]
     grad = pt.grad(sum(out.sum() for out in outputs), x)
-    compare_numba_and_py([x], [*outputs, grad], [sample((2, 7, 8), x.dtype)])
+    size = OutputSize(Resize(0.4))(x.shape[1], x.shape[2])
+    compare_numba_and_py([x], [*outputs, grad, *size], [sample((2, 7, 8), x.dtype)])
