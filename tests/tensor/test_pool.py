@@ -5,7 +5,7 @@ import pytest
 
 import pytensor
 import pytensor.tensor as pt
-from pytensor.gradient import pullback, pushforward, verify_grad
+from pytensor.gradient import disconnected_type, pullback, pushforward, verify_grad
 from pytensor.tensor.pool import MaxPoolGrad, MaxPoolPushforward, Pool, pool_2d
 from tests.tensor.graph_contract import PLAIN, GraphContract
 from tests.tensor.pool_contract import PoolContract, check_pool, windows
@@ -106,3 +106,10 @@ def test_bad_arguments(kwargs, error, message):
 def test_bad_cotangent():
     with pytest.raises(TypeError, match="Expected floats with 2 axes"):
         MaxPoolGrad(2)(pt.matrix(), pt.imatrix())
+
+
+def test_gradient_does_not_vary_with_the_image():
+    x = pt.dmatrix()
+    node = MaxPoolGrad(2)(x, np.ones((1, 1))).owner
+    [tangent] = node.op.pushforward(node.inputs, node.outputs, [x, disconnected_type()])
+    assert tangent.eval({x: np.eye(2)}, mode="FAST_COMPILE").tolist() == [[0, 0]] * 2
