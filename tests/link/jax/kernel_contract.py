@@ -13,7 +13,7 @@ import pytest
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import pullback
-from tests.tensor.spatial_utils import sample
+from tests.tensor.spatial_utils import assert_close, sample
 
 
 def value_and_gradient(layer, mode="JAX"):
@@ -63,4 +63,7 @@ class KernelContract:
         grad = pullback(layer(inner), inner, pt.constant(g))
         with mock.patch("jax.default_backend", return_value=platform):
             result = pytensor.function([x], grad, mode="JAX")(data)
+            computed, beside = pytensor.function([x], [inner, grad], mode="JAX")(data)
         np.testing.assert_allclose(result.sum(), g.sum(), rtol=1e-5)
+        _, expected = value_and_gradient(layer, "FAST_COMPILE")(np.asarray(computed), g)
+        assert_close(beside, expected)
