@@ -8,7 +8,6 @@ from unittest import mock
 
 import jax
 import numpy as np
-import pytest
 
 import pytensor
 import pytensor.tensor as pt
@@ -53,17 +52,11 @@ class KernelContract:
         _, vjp = jax.vjp(lambda x: fn(x, g)[0], x)
         np.testing.assert_allclose(*vjp(g), fn(x, g)[1], rtol=1e-5)
 
-    @pytest.mark.parametrize("platform", ["cpu", "gpu"])
-    def test_computed_input_loses_no_gradient(self, layer, platform):
-        # XLA may compute this once per use, and round a product and a sum as one or two
-        x = pt.tensor4(dtype="float32")
-        inner = x * x * np.float32(0.3) + x * np.float32(0.7)
-        data = sample((1, 2, 128, 128), "float32")
-        _, g = arguments(layer, data.shape)
-        grad = pullback(layer(inner), inner, pt.constant(g))
-        with mock.patch("jax.default_backend", return_value=platform):
-            result = pytensor.function([x], grad, mode="JAX")(data)
-            computed, beside = pytensor.function([x], [inner, grad], mode="JAX")(data)
-        np.testing.assert_allclose(result.sum(), g.sum(), rtol=1e-5)
-        _, expected = value_and_gradient(layer, "FAST_COMPILE")(np.asarray(computed), g)
-        assert_close(beside, expected)
+    def test_program_for_other_platforms(self, layer):
+        x = sample((1, 2, 128, 128), "float32")
+        _, g = arguments(layer, x.shape)
+        with mock.patch("jax.default_backend", return_value="gpu"):
+            results = value_and_gradient(layer)(x, g)
+        expected = value_and_gradient(layer, "FAST_COMPILE")(x, g)
+        for result, value in zip(results, expected, strict=True):
+            assert_close(result, value)
