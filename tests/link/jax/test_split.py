@@ -44,10 +44,34 @@ def test_concatenate_gradient_in_scan():
     np.testing.assert_allclose(fn(np.ones((3, 4), y.dtype), [1, 2]), [6, 12])
 
 
+@pytest.mark.parametrize("steps", [(3, 3), (2, 3), (3, 2)])
+def test_concatenate_gradient_in_scan_over_two_sequences(steps):
+    # The number of steps is the minimum of two lengths
+    xs, ys = pt.matrices("xy")
+    out = pytensor.scan(
+        lambda x, y: pt.concatenate([x, y]).cumsum(), [xs, ys], return_updates=False
+    )
+    fn = pytensor.function([xs, ys], [out, *pt.grad(out.sum(), [xs, ys])], mode="JAX")
+    value, x_grad, y_grad = fn(*(np.ones((n, 2), xs.dtype) for n in steps))
+    x_used, y_used = (np.arange(n)[:, None] < min(steps) for n in steps)
+    np.testing.assert_array_equal(value, [[1, 2, 3, 4]] * min(steps))
+    np.testing.assert_array_equal(x_grad, x_used * [4, 3])
+    np.testing.assert_array_equal(y_grad, y_used * [2, 1])
+
+
 def test_concrete_scalar_keeps_its_dtype():
     x = pt.vector()
     length = pt.scalar_from_tensor(x.shape[0].astype("float32"))
     assert pytensor.function([x], length, mode="JAX")([1, 2]).dtype == "float32"
+
+
+def test_computed_length_is_checked_by_specify_shape():
+    x, y = pt.vectors("xy")
+    out = pt.specify_shape(x, pt.minimum(x.shape[0], y.shape[0]))
+    fn = pytensor.function([x, y], out, mode="JAX")
+    np.testing.assert_array_equal(fn([1, 2], [0, 0, 0]), [1, 2])
+    with pytest.raises(ValueError, match="Invalid shape"):
+        fn([1, 2], [0])
 
 
 def test_sizes_from_shapes_are_checked():
