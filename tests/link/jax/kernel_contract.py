@@ -8,6 +8,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+import pytest
 
 import pytensor
 import pytensor.tensor as pt
@@ -33,6 +34,19 @@ def compiled(layer, batch):
     return lowered, sum(arg.nbytes for arg in args)
 
 
+def check_computed_input(layer, inputs, inner):
+    """Check the gradient at ``inner``, which XLA is free to compute once per use."""
+    data = sample((len(inputs), 1, 2, 128, 128), "float32")
+    _, g = arguments(layer, data.shape[1:])
+    grad = pullback(layer(inner), inner, pt.constant(g))
+    result = pytensor.function(inputs, grad, mode="JAX")(*data)
+    np.testing.assert_allclose(result.sum(), g.sum(), rtol=1e-5)
+
+    computed, beside = pytensor.function(inputs, [inner, grad], mode="JAX")(*data)
+    _, expected = value_and_gradient(layer, "FAST_COMPILE")(np.asarray(computed), g)
+    assert_close(beside, expected)
+
+
 class KernelContract:
     def test_portable_and_bounded(self, layer):
         (small, nbytes), (large, _) = (compiled(layer, batch) for batch in (2, 20))
@@ -51,6 +65,13 @@ class KernelContract:
         fn = value_and_gradient(layer).vm.jit_fn
         _, vjp = jax.vjp(lambda x: fn(x, g)[0], x)
         np.testing.assert_allclose(*vjp(g), fn(x, g)[1], rtol=1e-5)
+
+    @pytest.mark.parametrize("platform", ["cpu", "gpu"])
+    def test_computed_input_loses_no_gradient(self, layer, platform):
+        x = pt.tensor4(dtype="float32")
+        inner = x * x * np.float32(0.3) + x * np.float32(0.7)
+        with mock.patch("jax.default_backend", return_value=platform):
+            check_computed_input(layer, [x], inner)
 
     def test_program_for_other_platforms(self, layer):
         x = sample((1, 2, 128, 128), "float32")

@@ -3,7 +3,6 @@ import pytest
 
 import pytensor
 import pytensor.tensor as pt
-from pytensor.gradient import pullback
 from pytensor.tensor.pool import pool_2d
 from tests.link.jax.test_basic import compare_jax_and_py
 from tests.tensor import test_pool
@@ -12,7 +11,7 @@ from tests.tensor.spatial_utils import assert_close, sample
 
 
 pytest.importorskip("jax")
-from tests.link.jax.kernel_contract import KernelContract, arguments, value_and_gradient
+from tests.link.jax.kernel_contract import KernelContract, check_computed_input
 
 
 class TestPool(PoolContract):
@@ -28,19 +27,10 @@ class TestKernels(KernelContract):
     def layer(self, request):
         return lambda x: pool_2d(x, *request.param)
 
-    def test_computed_input_loses_no_gradient(self, layer):
-        # XLA may compute this once per use, and fuse either product into the sum
+    def test_input_whose_copies_round_differently(self, layer):
+        # Each copy may fuse either product into the sum, and then miss its own maximum
         x, y = pt.tensor4(dtype="float32"), pt.tensor4(dtype="float32")
-        inner = x * y + x * x
-        data = sample((2, 1, 2, 128, 128), "float32")
-        _, g = arguments(layer, data.shape[1:])
-        grad = pullback(layer(inner), inner, pt.constant(g))
-        result = pytensor.function([x, y], grad, mode="JAX")(*data)
-        np.testing.assert_allclose(result.sum(), g.sum(), rtol=1e-5)
-
-        computed, beside = pytensor.function([x, y], [inner, grad], mode="JAX")(*data)
-        _, expected = value_and_gradient(layer, "FAST_COMPILE")(np.asarray(computed), g)
-        assert_close(beside, expected)
+        check_computed_input(layer, [x, y], x * y + x * x)
 
 
 def images(h, channels=3, dtype="float32"):
