@@ -1,256 +1,148 @@
-"""Pooling, one plane at a time.
-
-Rows of an image are too short for vector loops, so a plane is copied to a padded, flat
-canvas with its rows grouped by their phase within the stride. Each offset in the window
-is then a fixed offset in the canvas, and a pass is one long, contiguous loop. It also
-computes positions that are no window, between strides and rows, which are not copied out.
-"""
-
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from pytensor.graph.basic import Apply
-from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
+from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.link.numba.dispatch.spatial import (
-    CACHE_VERSION,
-    funcify_output_size,
-    jitable,
+    cache_key,
+    canvas,
+    channels_of,
+    compile_rule,
+    disjoint,
     njit,
+    piece,
+    piece_length,
+    size_of,
+    sliding,
+    sums,
+    with_size,
 )
+from pytensor.link.numba.dispatch.spatial.keys import key_range
 from pytensor.tensor.pool import (
+    AveragePoolGrad,
+    BasePool,
+    MaxPoolGrad,
+    MaxPoolPushforward,
     Pool,
-    PoolDerivative,
-    lowest,
-    place_windows,
-    pooled_length,
 )
-from pytensor.tensor.spatial import check_shape
+from pytensor.tensor.spatial.size import check_shape
+from pytensor.tensor.spatial.taps import transpose
+from pytensor.tensor.spatial.windows import lay_windows
 
 
-jitable(place_windows)
-jitable(pooled_length)
-
-# Passes run over a multiple of this, which spares their vector loops a scalar tail
-BLOCK = 64
-
-
-class Placement(NamedTuple):
-    """Where the first ``width`` pixels of each row lie in a canvas. -1 is nowhere."""
-
-    starts: np.ndarray
-    step: int
-    width: int
-
-
-class Plan(NamedTuple):
-    """A pass combines, at each of its ``positions``, the elements at some offsets."""
-
-    down: np.ndarray
-    across: np.ndarray
-    positions: int
-    extent: int
-    source: Placement
-    target: Placement
-
-
-@jitable
-def _plan(size: tuple, pooled: tuple, parameters: tuple) -> Plan:
-    rows = place_windows(size[0], pooled[0], *parameters[0][:3])
-    cols = place_windows(size[1], pooled[1], *parameters[1][:3])
-    pitch = (cols.m - 1) * cols.stride + cols.size
-    depth = rows.m + (rows.size - 1) // rows.stride
-
-    def start(row: int) -> int:
-        block, phase = divmod(row, rows.stride)
-        return (
-            (phase * depth + block) * pitch
-            if phase < rows.size and block < depth
-            else -1
-        )
-
-    down, across = np.empty(rows.size, np.int64), np.empty(cols.size, np.int64)
-    source, target = np.empty(rows.n, np.int64), np.empty(rows.m, np.int64)
-    for i in range(max(rows.size, cols.size, rows.n, rows.m)):
-        if i < rows.size:
-            down[i] = start(i)
-        if i < cols.size:
-            across[i] = i
-        if i < rows.n:
-            row = start(i + rows.before)
-            source[i] = row + cols.before if row >= 0 else -1
-        if i < rows.m:
-            target[i] = i * pitch
-    return Plan(
-        down,
-        across,
-        -(-rows.m * pitch // BLOCK) * BLOCK,
-        min(rows.size, rows.stride) * depth * pitch + cols.size + BLOCK,
-        Placement(source, 1, max(min(cols.n, pitch - cols.before), 0)),
-        Placement(target, cols.stride, cols.m),
+def _choose_kernels(op: BasePool, node: Apply) -> tuple[Any, Any, tuple]:
+    """The module whose algorithm suits the window, the key of padding, and unrolling."""
+    dtype = node.inputs[0].type.numpy_dtype
+    limits = key_range(dtype)
+    padding = limits.dtype.type(limits.min)
+    small = all(size is not None and size <= canvas.MAX_WINDOW for size in op.ws)
+    # On a canvas, padding would tie with an integer's lowest value
+    if small and (dtype.kind == "f" or isinstance(op, Pool)):
+        return canvas, padding, canvas.unrolled(op.ws, op.stride)
+    apart = all(
+        size == stride or (size is not None and size < stride)
+        for size, stride in zip(op.ws, op.stride, strict=True)
     )
+    return disjoint if apart else sliding, padding, ()
 
 
-@jitable
-def _load(plane: np.ndarray, place: Placement, canvas: np.ndarray) -> None:
-    for row in range(len(plane)):
-        start = place.starts[row]
-        for i in range(place.width if start >= 0 else 0):
-            canvas[np.uint64(start + i * place.step)] = plane[row, i]
-
-
-@jitable
-def _store(canvas: np.ndarray, place: Placement, plane: np.ndarray) -> None:
-    for row in range(len(plane)):
-        start = place.starts[row]
-        width = place.width if start >= 0 else 0
-        for i in range(width):
-            plane[row, i] = canvas[np.uint64(start + i * place.step)]
-        for i in range(width, plane.shape[1]):
-            plane[row, np.uint64(i)] = 0
-
-
-@jitable
-def _larger(a: Any, b: Any) -> Any:
-    return a if a > b else b
-
-
-@jitable
-def _max(
-    x: np.ndarray, offsets: np.ndarray, count: int, nan: Any, top: np.ndarray
-) -> None:
-    last = len(offsets) - 1
-    # Five taps to a sweep, since the sweeps cost more than the repeats of a last tap
-    for tap in range(0, last + 1, 5):
-        xa = x[offsets[tap] :]
-        xb = x[offsets[min(tap + 1, last)] :]
-        xc = x[offsets[min(tap + 2, last)] :]
-        xd = x[offsets[min(tap + 3, last)] :]
-        xe = x[offsets[min(tap + 4, last)] :]
-        for i in range(count):
-            a, b, c, d, e = xa[i], xb[i], xc[i], xd[i], xe[i]
-            f = top[i] if tap else e
-            best = _larger(_larger(_larger(a, b), _larger(c, d)), _larger(e, f))
-            # One test for NaN is cheaper than propagating it through each comparison
-            unordered = (
-                ((a != a) | (b != b)) | ((c != c) | (d != d)) | ((e != e) | (f != f))
-            )
-            top[i] = nan if unordered else best
-
-
-@jitable
-def _sum_ties(
-    x: np.ndarray,
-    offsets: np.ndarray,
-    count: int,
-    top: np.ndarray,
-    values: np.ndarray,
-    total: np.ndarray,
-    transpose: bool,
-) -> None:
-    """Sum ``values`` over each window's ties, or add each window's value to its ties."""
-    for i in range(len(total) if transpose else count):
-        total[i] = 0
-    for offset in offsets:
-        pixels = x[offset:]
-        source = values[0 if transpose else offset :]
-        target = total[offset if transpose else 0 :]
-        for i in range(count):
-            pixel, value = pixels[i], source[i]
-            tied = (pixel == top[i]) | (pixel != pixel)
-            # Skipping the addition would make this a masked store, slow on AMD
-            target[i] += value if tied else np.float32(0)
-
-
-@jitable
-def _share(values: np.ndarray, ties: np.ndarray, count: int) -> None:
-    for i in range(count):
-        values[i] /= max(ties[i], np.float32(1))
-
-
-@jitable
-def _full(length: int, value: Any, dtype: Any) -> np.ndarray:
-    array = np.empty(length, dtype)
-    for i in range(length):
-        array[i] = value
-    return array
-
-
-def _special_values(dtype: np.dtype) -> tuple[Any, Any]:
-    """The padding, and NaN or a stand-in of the same type."""
-    return lowest(dtype), dtype.type(np.nan if dtype.kind == "f" else 0)
-
-
-@register_funcify_default_op_cache_key(Pool)
-def numba_funcify_Pool(op: Pool, node: Apply, **kwargs: Any) -> tuple:
-    output_size, parameters = funcify_output_size(op), op.parameters
-    fill, nan = _special_values(node.inputs[0].type.numpy_dtype)
+def _funcify_max_pool(op: Pool, node: Apply) -> Callable:
+    size_rule, rules, axis = compile_rule(op.size_rule), op.rules, op.axes[0]
+    kernels, padding, unroll = _choose_kernels(op, node)
+    kernel, one_window = kernels.max_pool, disjoint.max_pool
 
     @njit
-    def pool(x: np.ndarray) -> np.ndarray:
-        size = output_size(x.shape[-2:])
-        out = np.empty(x.shape[:-2] + size, x.dtype)
-        down, across, count, extent, source, target = _plan(
-            x.shape[-2:], size, parameters
-        )
-        canvas = _full(extent, fill, x.dtype)
-        row_top, top = np.zeros(extent, x.dtype), np.zeros(count, x.dtype)
-        for index in np.ndindex(x.shape[:-2]):
-            _load(x[index], source, canvas)
-            _max(canvas, down, count, nan, row_top)
-            _max(row_top, across, count, nan, top)
-            _store(top, target, out[index])
-        return out
-
-    return pool, CACHE_VERSION
-
-
-@register_funcify_default_op_cache_key(PoolDerivative)
-def numba_funcify_PoolDerivative(
-    op: PoolDerivative, node: Apply, **kwargs: Any
-) -> tuple:
-    output_size, parameters = funcify_output_size(op), op.parameters
-    fill, nan = _special_values(node.inputs[0].type.numpy_dtype)
-    transpose = op.transpose
-    # Ties are counted in floats, and float32 counts exactly only so far
-    exact = op.ws[0] * op.ws[1] <= 2**24
-    wide = np.dtype(node.outputs[0].type.dtype if exact else "float64").type
-
-    @njit
-    def pool_derivative(x: np.ndarray, values: np.ndarray) -> np.ndarray:
-        pooled = x.shape[:-2] + output_size(x.shape[-2:])
-        check_shape(values.shape, pooled if transpose else x.shape)
-        out = np.empty(x.shape if transpose else pooled, values.dtype)
-        down, across, count, extent, source, target = _plan(
-            x.shape[-2:], pooled[-2:], parameters
-        )
-        canvas = _full(extent, fill, x.dtype)
-        row_top, top = np.zeros(extent, x.dtype), np.zeros(count, x.dtype)
-        real, given = np.zeros(extent, wide), np.zeros(extent, wide)
-        by_row, ties = np.zeros(count + len(across), wide), np.zeros(count, wide)
-        result = np.zeros(extent, wide)
-        for start in source.starts:
-            for i in range(source.width if start >= 0 else 0):
-                real[np.uint64(start + i)] = 1
-
-        for index in np.ndindex(x.shape[:-2]):
-            _load(x[index], source, canvas)
-            _max(canvas, down, count, nan, row_top)
-            _max(row_top, across, count, nan, top)
-            _sum_ties(canvas, down, count, row_top, real, by_row, False)
-            _sum_ties(row_top, across, count, top, by_row, ties, False)
-            if transpose:
-                _load(values[index], target, given)
-                _share(given, ties, count)
-                _sum_ties(row_top, across, count, top, given, by_row, True)
-                _sum_ties(canvas, down, count, row_top, by_row, result, True)
-                _store(result, source, out[index])
+    def max_pool(x: np.ndarray) -> np.ndarray:
+        size, channels = size_of(x.shape, axis), channels_of(x.shape, axis)
+        pooled = size_rule(size)
+        out = np.empty(with_size(x.shape, axis, pooled), x.dtype)
+        if out.size == 0:
+            return out
+        rows, cols = lay_windows(rules[0], size[0]), lay_windows(rules[1], size[1])
+        step = piece_length(x, axis)
+        for i in range(0, len(x), step):
+            result = piece(out, i, step)
+            args = (piece(x, i, step), rows, cols, channels, padding, unroll, result)
+            if pooled == (1, 1):
+                one_window(*args)
             else:
-                _load(values[index], source, given)
-                _sum_ties(canvas, down, count, row_top, given, by_row, False)
-                _sum_ties(row_top, across, count, top, by_row, result, False)
-                _share(result, ties, count)
-                _store(result, target, out[index])
+                kernel(*args)
         return out
 
-    return pool_derivative, CACHE_VERSION
+    return max_pool
+
+
+@register_funcify_and_cache_key(Pool)
+def numba_funcify_Pool(op: Pool, node: Apply, **kwargs: Any) -> tuple:
+    key = cache_key(op, node, sys.modules[__name__])
+    if op.mode == "max":
+        return _funcify_max_pool(op, node), key
+
+    size_rule, sampling_rule = map(compile_rule, (op.size_rule, op.sampling_rule))
+    average, axis = sums.funcify_linear_map(node, sums.resample, True), op.axes[0]
+
+    @njit
+    def average_pool(x: np.ndarray) -> Any:
+        size = size_of(x.shape, axis)
+        pooled = size_rule(size)
+        return average(x, sampling_rule(size, pooled), pooled)
+
+    return average_pool, key
+
+
+@register_funcify_and_cache_key(MaxPoolGrad)
+@register_funcify_and_cache_key(MaxPoolPushforward)
+def numba_funcify_MaxPoolDerivative(
+    op: MaxPoolGrad | MaxPoolPushforward, node: Apply, **kwargs: Any
+) -> tuple:
+    size_rule, rules, axis = compile_rule(op.size_rule), op.rules, op.axes[0]
+    kernels, padding, unroll = _choose_kernels(op, node)
+    kernel, one_window = kernels.derivative, disjoint.derivative
+    backward = op.transpose
+
+    @njit
+    def max_pool_derivative(x: np.ndarray, values: np.ndarray) -> np.ndarray:
+        size, channels = size_of(x.shape, axis), channels_of(x.shape, axis)
+        pooled = size_rule(size)
+        pooled_shape = with_size(x.shape, axis, pooled)
+        check_shape(values.shape, pooled_shape if backward else x.shape)
+        out = np.empty(x.shape if backward else pooled_shape, values.dtype)
+        if out.size == 0:
+            return out
+        rows, cols = lay_windows(rules[0], size[0]), lay_windows(rules[1], size[1])
+        step = min(piece_length(x, axis), piece_length(values, axis))
+        for i in range(0, len(x), step):
+            given = piece(values, i, step)
+            if backward:
+                arrays = (piece(x, i, step), given, None)
+            else:
+                arrays = (piece(x, i, step), None, given)
+            args = (*arrays, rows, cols, channels, padding, unroll, piece(out, i, step))
+            if pooled == (1, 1):
+                one_window(*args)
+            else:
+                kernel(*args)
+        return out
+
+    return max_pool_derivative, cache_key(op, node, sys.modules[__name__])
+
+
+@register_funcify_and_cache_key(AveragePoolGrad)
+def numba_funcify_AveragePoolGrad(
+    op: AveragePoolGrad, node: Apply, **kwargs: Any
+) -> tuple:
+    size_rule, sampling_rule = map(compile_rule, (op.size_rule, op.sampling_rule))
+    spread, axis = sums.funcify_linear_map(node, sums.resample, False), op.axes[0]
+
+    @njit
+    def average_pool_grad(g: np.ndarray, height: np.ndarray, width: np.ndarray) -> Any:
+        size = (np.int64(height.item()), np.int64(width.item()))
+        pooled = size_rule(size)
+        check_shape(g.shape, with_size(g.shape, axis, pooled))
+        rows, cols = sampling_rule(size, pooled)
+        return spread(g, (transpose(rows), transpose(cols)), size)
+
+    return average_pool_grad, cache_key(op, node, sys.modules[__name__])

@@ -1,0 +1,1 @@
+"""Plain kernels over an array namespace. NumPy, PyTorch and MLX all run these."""
