@@ -135,11 +135,26 @@ def _needed_inside(op: Any) -> list[bool]:
     return [copies.made.get(inp) is not None for inp in op.fgraph.inputs]
 
 
+def _branches(op: Any) -> list[OpFromGraph]:
+    """Return the two graphs of a lazy conditional, and none for any other Op."""
+    return [op.true_branch, op.false_branch] if hasattr(op, "true_branch") else []
+
+
+def _eager_conditional(node: Apply) -> list[Variable]:
+    from pytensor import ifelse
+
+    condition, *inputs = node.inputs
+    values = (branch.make_node(*inputs).outputs for branch in _branches(node.op))
+    return list(ifelse(condition, *values))
+
+
 def _spell_out(node: Apply) -> list[Variable] | None:
     """Return the outputs of a compound Op as plain nodes.
 
     One of them may come from lengths alone while another depends on data.
     """
+    if _branches(node.op):
+        return _eager_conditional(node)
     fused = isinstance(node.op, Elemwise)
     op = node.op.scalar_op if fused else node.op
     if not isinstance(op, Composite | OpFromGraph):
@@ -221,6 +236,12 @@ def _as_dispatched(node: Apply, i: int) -> Variable:
 @graph_rewriter
 def keep_lengths_static(fgraph: FunctionGraph) -> None:
     """Give each input that must be static its copy, unless it depends on data."""
+    for node in fgraph.toposort():
+        # Whatever enters a lazy branch is traced
+        if any(any(_needed_inside(branch)) for branch in _branches(node.op)):
+            eager = zip(node.outputs, _eager_conditional(node), strict=True)
+            fgraph.replace_all(eager, reason="keep_lengths_static")
+
     copies = StaticCopies()
     changes = [
         (node, i, copies.of(_as_dispatched(node, i)))

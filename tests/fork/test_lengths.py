@@ -1,0 +1,82 @@
+"""The lengths of pooled and resized images, as shapes under JAX."""
+
+import numpy as np
+import pytest
+
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile.mode import Mode
+from pytensor.tensor.pool import pool_2d
+from pytensor.tensor.resize import resize
+from tests.link.jax.test_basic import compare_jax_and_py
+
+
+jax = pytest.importorskip("jax")
+
+IMAGE = np.random.default_rng(0).normal(size=(2, 4, 6, 9))
+
+
+@pytest.fixture(autouse=True)
+def python_inner_graphs():
+    """Spare the reference from compiling its inner graphs with Numba."""
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        yield
+
+
+def with_gradient(x, out):
+    return [out, pt.grad((out**2).sum(), x)]
+
+
+@pytest.mark.parametrize(
+    "layer", [lambda x: pool_2d(x, 2), lambda x: resize(x, 1.5)], ids=["pool", "resize"]
+)
+def test_anchor_grid(layer):
+    """A detection head builds its grid from the size of a feature map."""
+    x = pt.dtensor4()
+    features = layer(x)
+    height, width = features.shape[2], features.shape[3]
+    rows, _ = pt.mgrid[:height, :width]
+    out = features * pt.arange(width) + rows * pt.linspace(0, 1, width)
+    padded = pt.pad(features[0, 0, 0], 1, mode="reflect")
+    outputs = [*with_gradient(x, out), *with_gradient(x, padded)]
+    compare_jax_and_py([x], outputs, [IMAGE])
+
+
+def test_second_derivative_of_a_join():
+    """The gradient of a split by computed sizes joins parts of those sizes."""
+    x = pt.dtensor4()
+    out = pt.concatenate([x, resize(pool_2d(x, 2), size=x.shape[-2:])], 1)
+    grad = pt.grad((out**3).sum(), x)
+    compare_jax_and_py([x], with_gradient(x, grad), [IMAGE])
+
+
+def test_size_from_a_reduction_and_from_an_input():
+    """A scalar input that a size is computed from becomes a static argument."""
+    x, n = pt.dtensor4(), pt.lscalar()
+    outputs = [
+        *with_gradient(x, resize(x, size=x.shape.max())),
+        *with_gradient(x, resize(x, size=4 * n, mode="linear")),
+    ]
+    fn, _ = compare_jax_and_py([x, n], outputs, [IMAGE, 2])
+    assert fn(IMAGE, 3)[2].shape == (2, 4, 12, 12)
+
+
+def test_error_in_an_inferred_size():
+    """The size is checked even where the pooling itself is rewritten away."""
+    x = pt.dtensor4()
+    fn = pytensor.function([x], pt.arange(pool_2d(x, 7).shape[2]), mode="JAX")
+    with pytest.raises(ValueError, match="7"):
+        fn(IMAGE)
+
+
+@pytest.mark.parametrize("mode", ["JAX", Mode("jax", None)], ids=["all", "minimal"])
+def test_size_with_a_symbolic_batch(mode):
+    """The height and width stay known when `jax.export` leaves the batch open."""
+    x = pt.dtensor4()
+    outputs = [resize(x, size=size) for size in (x.shape[-2:], 2 * x.shape[-2:] - 1)]
+    fn = pytensor.function([x], outputs, mode=mode)
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 4, 6, 9"), x.dtype)
+    results = jax.export.export(fn.vm.jit_fn)(spec).call(IMAGE)
+    for result, out in zip(results, outputs, strict=True):
+        expected = out.eval({x: IMAGE}, mode=Mode("py", None))
+        np.testing.assert_array_equal(result, expected)
