@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -5,157 +7,261 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor.pool import pool_2d
 from tests.link.jax.test_basic import compare_jax_and_py
-from tests.tensor import test_pool
-from tests.tensor.pool_contract import PoolContract, check_pool
-from tests.tensor.spatial_utils import assert_close, sample
+from tests.tensor.spatial.graphs import check_graphs, check_runtime_errors
+from tests.tensor.spatial.pool_cases import (
+    HARD_CASES,
+    LAYERS,
+    RUNTIME_ERRORS,
+    WORKED_EXAMPLES,
+)
+from tests.tensor.spatial.pool_checks import (
+    check_mismatched_cotangent,
+    check_pool,
+    check_worked_example,
+)
+from tests.tensor.spatial_utils import CHANNELS_LAST
 
 
 pytest.importorskip("jax")
-from tests.link.jax.kernel_contract import KernelContract, check_computed_input
-
-
-class TestPool(PoolContract):
-    mode = "JAX"
-
-
-class TestPoolInGraphs(test_pool.TestPoolInGraphs):
-    mode = "JAX"
-
-
-class TestKernels(KernelContract):
-    @pytest.fixture(params=[(2,), (3, 2, 1), (16, 1, 8), (31, 1, 15), (128,)], ids=str)
-    def layer(self, request):
-        return lambda x: pool_2d(x, *request.param)
-
-    def test_input_whose_copies_round_differently(self, layer):
-        # Each copy may fuse either product into the sum, and then miss its own maximum
-        x, y = pt.tensor4(dtype="float32"), pt.tensor4(dtype="float32")
-        check_computed_input(layer, [x, y], x * y + x * x)
+from tests.tensor.spatial.jax_checks import (
+    check_autodiff,
+    check_computed_input,
+    check_symbolic_batch,
+)
 
 
 def images(h, channels=3, dtype="float32"):
-    return sample((2, channels, h, h), dtype)
+    """A batch of two standard normal images, ``h`` pixels square."""
+    return np.random.default_rng(42).normal(size=(2, channels, h, h)).astype(dtype)
 
 
-def compare(data, *args, gradient=False, **kwargs):
-    x = pt.tensor4(dtype=data.dtype.name)
-    out = pool_2d(x, *args, **kwargs)
-    out = pt.grad(out.sum(), x) if gradient else out
+def pool(data, gradient=False, **arguments):
+    """Pool on JAX with no static shape, compare with Python, and return the result.
+
+    With ``gradient``, the result is the gradient of the output's sum.
+    """
+    x = pt.tensor4("x", dtype=data.dtype.name)
+    out = pool_2d(x, **arguments)
+    if gradient:
+        out = pt.grad(out.sum(), x)
     _, result = compare_jax_and_py([x], out, [data])
     assert result.dtype == data.dtype
     return np.asarray(result)
 
 
-def compare_gradient_with_default_mode(data):
-    x = pt.tensor4(dtype="float32")
-    grad = pt.grad(pool_2d(x, 2).sum(), x)
-    result = np.asarray(grad.eval({x: data}, mode="JAX"))
-    assert_close(result, pytensor.function([x], grad)(data))
-    assert_close(result, compare(data, 2, gradient=True))
-    return result
+def gradient_in_mode(mode, data):
+    """The gradient of the sum of a 2x2 pool. `None` is the default mode."""
+    x = pt.tensor4("x", dtype="float32")
+    fn = pytensor.function([x], pt.grad(pool_2d(x, ws=2).sum(), x), mode=mode)
+    return np.asarray(fn(data))
 
 
 def test_maxpool_2x2_no_padding():
-    assert compare(images(8), 2).shape == (2, 3, 4, 4)
+    """The commonest pool halves each axis, and keeps the maximum of each block."""
+    blocks = images(8).reshape(2, 3, 4, 2, 4, 2)
+    np.testing.assert_array_equal(pool(images(8), ws=2), blocks.max((3, 5)))
 
 
 def test_maxpool_3x3_no_padding():
-    assert compare(images(9), 3).shape == (2, 3, 3, 3)
+    """An odd window tiles an image three times its size."""
+    blocks = images(9).reshape(2, 3, 3, 3, 3, 3)
+    np.testing.assert_array_equal(pool(images(9), ws=3), blocks.max((3, 5)))
 
 
 @pytest.mark.parametrize("padding", [(1, 1), (2, 2), (1, 2)])
 def test_maxpool_with_padding(padding):
-    compare(images(8), 2, padding=padding)
+    """Padding goes on both sides of each axis, and may be as wide as the window."""
+    result = pool(images(8), ws=2, padding=padding)
+    assert result.shape == (2, 3, 4 + padding[0], 4 + padding[1])
 
 
 @pytest.mark.parametrize("ws", [2, 3, 4])
 def test_maxpool_stride_equals_window(ws):
-    compare(images(4 * ws), ws, stride=ws)
+    """Windows that touch without overlapping read each pixel once."""
+    assert pool(images(4 * ws), ws=ws, stride=ws).shape == (2, 3, 4, 4)
 
 
-@pytest.mark.parametrize("ws, stride", [(3, 1), (3, 2), (5, 2)])
-def test_maxpool_stride_less_than_window(ws, stride):
-    compare(images(16), ws, stride)
+@pytest.mark.parametrize("ws, stride, length", [(3, 1, 14), (3, 2, 7), (5, 2, 6)])
+def test_maxpool_stride_less_than_window(ws, stride, length):
+    """Windows may overlap, and a last one that does not fit is dropped."""
+    assert pool(images(16), ws=ws, stride=stride).shape == (2, 3, length, length)
 
 
 def test_maxpool_stride_greater_than_window():
-    compare(images(16), 2, stride=3)
+    """A stride longer than the window skips the pixels between windows."""
+    assert pool(images(16), ws=2, stride=3).shape == (2, 3, 5, 5)
 
 
 @pytest.mark.parametrize("ws", [(2, 3), (3, 2), (4, 2)])
 def test_maxpool_asymmetric_window(ws):
-    compare(images(12), ws)
+    """A window is given as its height and then its width."""
+    assert pool(images(12), ws=ws).shape == (2, 3, 12 // ws[0], 12 // ws[1])
 
 
-@pytest.mark.parametrize("stride", [(1, 2), (2, 1)])
-def test_maxpool_asymmetric_stride(stride):
-    compare(images(16), 2, stride)
+@pytest.mark.parametrize("stride, size", [((1, 2), (15, 8)), ((2, 1), (8, 15))])
+def test_maxpool_asymmetric_stride(stride, size):
+    """Each axis has its own stride."""
+    assert pool(images(16), ws=2, stride=stride).shape == (2, 3, *size)
 
 
 def test_maxpool_1x1_window():
-    assert_close(compare(images(8), 1), images(8), exact=True)
+    """A window of one pixel returns the image."""
+    np.testing.assert_array_equal(pool(images(8), ws=1), images(8))
 
 
 def test_maxpool_large_window():
-    assert_close(
-        compare(images(8), 8), images(8).max((2, 3), keepdims=True), exact=True
-    )
+    """A window as large as the image is global pooling."""
+    expected = images(8).max((2, 3), keepdims=True)
+    np.testing.assert_array_equal(pool(images(8), ws=8), expected)
 
 
 def test_maxpool_all_negative_values():
-    assert (compare(-abs(images(8)) - 1, 2) < 0).all()
+    """The running maximum does not start at zero."""
+    assert (pool(-abs(images(8)) - 1, ws=2) < 0).all()
 
 
 def test_maxpool_with_inf_values():
+    """Infinity wins its window, and a window of minus infinity stays so."""
     data = images(8)
     data[0, 0, 0, 0], data[0, 0, :2, 2:4] = np.inf, -np.inf
-    assert compare(data, 2)[0, 0, 0, :2].tolist() == [np.inf, -np.inf]
+    assert pool(data, ws=2)[0, 0, 0, :2].tolist() == [np.inf, -np.inf]
 
 
 def test_maxpool_single_channel():
-    compare(images(8, channels=1), 2)
+    """The one channel of a grey image is kept as an axis."""
+    assert pool(images(8, channels=1), ws=2).shape == (2, 1, 4, 4)
 
 
 def test_maxpool_many_channels():
-    compare(images(8, channels=512), 2)
+    """The channels of a deep feature map are pooled apart."""
+    assert pool(images(8, channels=512), ws=2).shape == (2, 512, 4, 4)
 
 
 def test_maxpool_gradient_single_max():
-    grad = compare_gradient_with_default_mode(images(8))
-    assert np.unique(grad).tolist() == [0, 1]
-    assert grad.mean() == 0.25
+    """Without ties, a window's whole gradient goes to its maximum."""
+    data = images(8)
+    is_maximum = data == pool(data, ws=2).repeat(2, axis=2).repeat(2, axis=3)
+    grad = gradient_in_mode("JAX", data)
+    np.testing.assert_array_equal(grad, is_maximum)
+    np.testing.assert_array_equal(grad, gradient_in_mode(None, data))
+    np.testing.assert_array_equal(grad, pool(data, ws=2, gradient=True))
 
 
 def test_maxpool_gradient_tied_values():
-    blocks = images(4).repeat(2, axis=2).repeat(2, axis=3)
-    assert (compare_gradient_with_default_mode(blocks) == 0.25).all()
+    """Tied pixels share the gradient equally, where JAX's own pool would pick one."""
+    constant_blocks = images(4).repeat(2, axis=2).repeat(2, axis=3)
+    grad = gradient_in_mode("JAX", constant_blocks)
+    np.testing.assert_array_equal(grad, 0.25)
+    np.testing.assert_array_equal(grad, gradient_in_mode(None, constant_blocks))
+    np.testing.assert_array_equal(grad, pool(constant_blocks, ws=2, gradient=True))
 
 
 def test_maxpool_gradient_with_padding():
-    compare(images(8), 2, padding=1, gradient=True)
+    """None of the gradient of a plane's 25 windows is lost to the padding."""
+    grad = pool(images(8), ws=2, padding=1, gradient=True)
+    np.testing.assert_array_equal(grad.sum((2, 3)), 25)
 
 
-@pytest.mark.parametrize("stride", [1, 2, 3])
-def test_maxpool_gradient_with_stride(stride):
-    compare(images(8), 2, stride, gradient=True)
+@pytest.mark.parametrize("stride, windows", [(1, 49), (2, 16), (3, 9)])
+def test_maxpool_gradient_with_stride(stride, windows):
+    """Each window passes on its gradient once, whether windows overlap or leave gaps."""
+    grad = pool(images(8), ws=2, stride=stride, gradient=True)
+    np.testing.assert_array_equal(grad.sum((2, 3)), windows)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_maxpool_dtypes(dtype):
-    compare(images(8, dtype=dtype), 2)
+    """The output has the input's dtype."""
+    assert pool(images(8, dtype=dtype), ws=2).dtype == dtype
 
 
 def test_yolo_sppf_cascaded_pooling():
-    x = pt.tensor4(dtype="float32")
+    """YOLO's SPPF block joins three cascaded pools, whose outputs are full of ties."""
+    x = pt.tensor4("x", dtype="float32")
     maps = [x]
     for _ in range(3):
-        maps.append(pool_2d(maps[-1], 5, stride=1, padding=2))
+        maps.append(pool_2d(maps[-1], ws=5, stride=1, padding=2))
     out = pt.concatenate(maps, axis=1)
-    _, (result, _) = compare_jax_and_py(
-        [x], [out, pt.grad(out.sum(), x)], [sample((1, 512, 20, 20), "float32")]
-    )
+    data = images(20, channels=512)[:1]
+    _, (result, _) = compare_jax_and_py([x], [out, pt.grad(out.sum(), x)], [data])
     assert result.shape == (1, 2048, 20, 20)
 
 
-def test_float16_counts_ties_exactly():
-    check_pool("JAX", [np.ones((64, 65), "float16")], ws=(64, 65))
+# The cases that every back end shares
+
+
+@pytest.mark.parametrize("name", WORKED_EXAMPLES)
+def test_worked_examples(name):
+    """Values and gradients that can be checked by eye."""
+    check_worked_example("JAX", *WORKED_EXAMPLES[name])
+
+
+@pytest.mark.parametrize("name", HARD_CASES)
+def test_hard_cases(name):
+    """Awkward windows, dtypes and data give brute force's value and derivatives."""
+    arrays, arguments = HARD_CASES[name]
+    check_pool("JAX", arrays, **arguments)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_in_larger_graphs(name):
+    """The layer works under shape inference, joins, loops, `vectorize` and derivatives."""
+    check_graphs("JAX", *LAYERS[name])
+
+
+@pytest.mark.parametrize("name", RUNTIME_ERRORS)
+def test_runtime_errors(name):
+    """A shape that is only known at the call gets the same error as a static one."""
+    check_runtime_errors("JAX", *RUNTIME_ERRORS[name])
+
+
+def test_mismatched_cotangent():
+    """A cotangent of the wrong shape is refused, and not read out of bounds."""
+    check_mismatched_cotangent("JAX")
+
+
+# Under JAX's own transforms
+
+ARGUMENTS = {
+    "disjoint": dict(ws=2),
+    "strided": dict(ws=3, stride=2, padding=1),
+    "sliding-5": dict(ws=5, stride=1, padding=2),
+    "sliding-16": dict(ws=16, stride=1, padding=8),
+    "sliding-31": dict(ws=31, stride=1, padding=15),
+    "disjoint-20": dict(ws=20),
+    "whole-plane": dict(ws=128),
+    "channels-last": dict(ws=(None, 3), stride=2, padding="same", axes=CHANNELS_LAST),
+    "average": dict(ws=3, stride=2, padding=1, mode="average"),
+    "average-20": dict(ws=20, mode="average", axes=CHANNELS_LAST),
+}
+
+
+def layer_and_shape(name):
+    shape = (1, 40, 44, 3) if "axes" in ARGUMENTS[name] else (1, 2, 128, 128)
+    return partial(pool_2d, **ARGUMENTS[name]), shape
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_jax_autodiff_follows_our_rule(name):
+    """`jax.grad` and `jax.jvp` split ties as we do, to second order, with no scatter."""
+    check_autodiff(*layer_and_shape(name))
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_export_with_a_symbolic_batch(name):
+    """Only the spatial lengths need be known to `jax.export`."""
+    check_symbolic_batch(*layer_and_shape(name))
+
+
+@pytest.mark.parametrize(
+    "compute, default_backend",
+    [
+        (lambda a, b: a * a * np.float32(0.3) + a * np.float32(0.7), "cpu"),
+        (lambda a, b: a * b + a * a, "gpu"),
+    ],
+    ids=["cpu", "gpu"],
+)
+@pytest.mark.parametrize("name", [name for name in ARGUMENTS if "average" not in name])
+def test_computed_input_loses_no_gradient(name, compute, default_backend):
+    """Copies of an input that XLA rounds differently must not miss their own maximum."""
+    check_computed_input(*layer_and_shape(name), compute, default_backend)

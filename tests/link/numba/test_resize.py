@@ -4,8 +4,21 @@ import pytensor.tensor as pt
 from pytensor.tensor.resize import Resize, resize
 from pytensor.tensor.spatial import OutputSize
 from tests.link.numba.test_basic import compare_numba_and_py
-from tests.tensor import test_resize
-from tests.tensor.resize_contract import ResizeContract
+from tests.tensor.spatial.graphs import check_graphs, check_runtime_errors
+from tests.tensor.spatial.resize_cases import (
+    HARD_CASES,
+    LAYERS,
+    RUNTIME_ERRORS,
+    WORKED_EXAMPLES,
+)
+from tests.tensor.spatial.resize_checks import (
+    check_flat_images,
+    check_mismatched_cotangent,
+    check_resize,
+    check_size_as_input,
+    check_size_from_shape,
+    check_worked_example,
+)
 from tests.tensor.spatial_utils import sample
 
 
@@ -14,16 +27,56 @@ pytest.importorskip("numba")
 pytestmark = pytest.mark.filterwarnings("error:Numba will use object mode")
 
 
-class TestResize(ResizeContract):
-    mode = "NUMBA"
+@pytest.mark.parametrize("name", WORKED_EXAMPLES)
+def test_worked_examples(name):
+    """Values that can be checked by eye."""
+    check_worked_example("NUMBA", *WORKED_EXAMPLES[name])
 
 
-class TestResizeInGraphs(test_resize.TestResizeInGraphs):
-    mode = "NUMBA"
+# Numba has no float16
+@pytest.mark.parametrize("name", [name for name in HARD_CASES if "float16" not in name])
+def test_hard_cases(name):
+    """Awkward scales, dtypes and data give brute force's value, range and gradient."""
+    arrays, arguments = HARD_CASES[name]
+    check_resize("NUMBA", arrays, **arguments)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_flat_images_stay_flat(dtype):
+    """A flat image keeps its ties, white stays 255, and the greatest float stays finite."""
+    check_flat_images("NUMBA", dtype)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_in_larger_graphs(name):
+    """The layer works under shape inference, joins, loops, `vectorize` and derivatives."""
+    check_graphs("NUMBA", *LAYERS[name])
+
+
+def test_size_from_shape():
+    """One function follows another array's size from call to call."""
+    check_size_from_shape("NUMBA")
+
+
+def test_size_as_input():
+    """A length can be an input of the function, and is checked at the call."""
+    check_size_as_input("NUMBA")
+
+
+@pytest.mark.parametrize("name", RUNTIME_ERRORS)
+def test_runtime_errors(name):
+    """A shape that is only known at the call gets the same error as a static one."""
+    check_runtime_errors("NUMBA", *RUNTIME_ERRORS[name])
+
+
+def test_mismatched_cotangent():
+    """A cotangent of the wrong shape is refused, and not read out of bounds."""
+    check_mismatched_cotangent("NUMBA")
 
 
 def test_against_python():
-    x = pt.tensor3()
+    """Each way of giving the size, and the shape Op alone, equal the Python linker's."""
+    x = pt.tensor3("x")
     outputs = [
         resize(x, 2),
         resize(x, size=x.shape[-2:] + 3),

@@ -1,13 +1,50 @@
 import pytest
 
-from tests.tensor.pool_contract import PoolContract
-from tests.tensor.spatial_utils import LAYOUTS, reversed_rows
+from tests.tensor.spatial.graphs import TRANSFORMS, check_graphs, check_runtime_errors
+from tests.tensor.spatial.pool_cases import (
+    HARD_CASES,
+    LAYERS,
+    RUNTIME_ERRORS,
+    WORKED_EXAMPLES,
+)
+from tests.tensor.spatial.pool_checks import (
+    check_mismatched_cotangent,
+    check_pool,
+    check_worked_example,
+)
 
 
 pytest.importorskip("torch")
 
 
-class TestPool(PoolContract):
-    mode = "PYTORCH"
-    # The linker takes no array with a negative stride
-    layouts = [layout for layout in LAYOUTS if layout is not reversed_rows]
+@pytest.mark.parametrize("name", WORKED_EXAMPLES)
+def test_worked_examples(name):
+    """Values and gradients that can be checked by eye."""
+    check_worked_example("PYTORCH", *WORKED_EXAMPLES[name])
+
+
+# The linker takes no array with a negative stride
+@pytest.mark.parametrize(
+    "name", [name for name in HARD_CASES if "negative-stride" not in name]
+)
+def test_hard_cases(name):
+    """Awkward windows, dtypes and data give brute force's value and derivatives."""
+    arrays, arguments = HARD_CASES[name]
+    check_pool("PYTORCH", arrays, **arguments)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_in_larger_graphs(name):
+    """The layer works under `vectorize`, forward mode and higher derivatives."""
+    check_graphs("PYTORCH", *LAYERS[name], TRANSFORMS)
+
+
+@pytest.mark.parametrize("name", RUNTIME_ERRORS)
+def test_runtime_errors(name):
+    """A shape that is only known at the call gets the same error as a static one."""
+    check_runtime_errors("PYTORCH", *RUNTIME_ERRORS[name])
+
+
+def test_mismatched_cotangent():
+    """A cotangent of the wrong shape is refused, and not read out of bounds."""
+    check_mismatched_cotangent("PYTORCH")
