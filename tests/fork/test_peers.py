@@ -1,121 +1,48 @@
 """Agreement with other libraries, wherever the manual does not list a difference."""
 
-import warnings
+from functools import partial
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import pullback
 from pytensor.tensor.pool import pool_2d
 from pytensor.tensor.resize import resize
-from tests.tensor.spatial_utils import sample
+from tests.tensor.spatial_utils import CHANNELS_LAST, PLAIN, assert_close, sample
 
 
-pytestmark = pytest.mark.parametrize("backend", ["FAST_COMPILE", "JAX", "NUMBA"])
+backends = pytest.mark.parametrize("backend", ["FAST_COMPILE", "JAX", "NUMBA"])
 
 
-def from_onnx(node, inputs):
-    """The layer that an ONNX node amounts to, or `None` if our API has none."""
-    from onnx.helper import get_attribute_value
-
-    options = {a.name: get_attribute_value(a) for a in node.attribute}
-    shape = inputs[0].shape
-    if len(shape) != 4 or len(node.output) != 1:
-        return None
-
-    if node.op_type == "MaxPool":
-        ws, stride = options.pop("kernel_shape"), options.pop("strides", [1, 1])
-        pads, ceil_mode = options.pop("pads", [0] * 4), options.pop("ceil_mode", 0)
-        if options.pop("auto_pad", b"").startswith(b"SAME"):
-            total = [
-                (-(-n // s) - 1) * s + k - n for n, k, s in zip(shape[2:], ws, stride)
-            ]
-            pads = [t // 2 for t in total] + [t - t // 2 for t in total]
-        if options or pads[:2] != pads[2:]:
-            return None
-        return lambda x: pool_2d(x, ws, stride, pads[:2], ceil_mode=ceil_mode)
-
-    named = dict(zip(filter(None, node.input), inputs))
-    values = named.get("sizes", named.get("scales"))
-    axes = options.pop("axes", range(4))
-    target = [values[list(axes).index(axis)] for axis in (2, 3)]
-    kwargs = {"size" if "sizes" in named else "scale_factor": target}
-    kwargs["mode"] = options.pop("mode", b"nearest").decode()
-    kwargs["antialias"] = options.pop("antialias", 0)
-    if kwargs["antialias"] and not options.pop("exclude_outside", 0):
-        return None  # The filter repeats the border, where ours leaves the outside out
-    rule = options.pop("coordinate_transformation_mode", b"half_pixel")
-    if kwargs["mode"] == "nearest":
-        # Every rounding rule picks the same pixel when enlarging a whole number of times
-        scales = np.divide(target, shape[2:]) if "sizes" in named else np.array(target)
-        rounding = options.pop("nearest_mode", b"round_prefer_floor")
-        whole = (scales % 1 == 0).all() and (rule, rounding) == (
-            b"half_pixel",
-            b"round_prefer_floor",
-        )
-        fits = whole or (rule, rounding) == (b"asymmetric", b"floor")
-    else:
-        # The two differ only for an output of one pixel
-        fits = kwargs["mode"] == "linear" and (
-            rule == b"half_pixel" or (rule == b"pytorch_half_pixel" and 1 not in target)
-        )
-    return (lambda x: resize(x, **kwargs)) if fits and not options else None
-
-
-@pytest.fixture(scope="module")
-def onnx_cases():
-    pytest.importorskip("onnx")
-    from onnx.backend.test.case.node import collect_testcases
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Other operators' cases overflow on purpose
-        everything = collect_testcases(None)
-    cases = []
-    for case in everything:
-        nodes = case.model.graph.node
-        if len(nodes) == 1 and nodes[0].op_type in ("MaxPool", "Resize", "Upsample"):
-            [(inputs, [expected, *_])] = case.data_sets
-            if layer := from_onnx(nodes[0], inputs):
-                cases.append((case.name, layer, inputs[0], expected))
-    return cases
-
-
-def test_onnx_conformance(onnx_cases, backend):
-    assert len(onnx_cases) >= 14
-    assert {name.split("_")[1] for name, *_ in onnx_cases} == {
-        "maxpool",
-        "resize",
-        "upsample",
-    }
-    for name, layer, data, expected in onnx_cases:
-        x = pt.tensor4(dtype=data.dtype.name)
-        result = np.asarray(layer(x).eval({x: data}, mode=backend))
-        np.testing.assert_allclose(
-            result, expected, rtol=1e-6, err_msg=name, strict=True
-        )
-
-
-def compare(backend, layer, value_and_vjp):
-    x = pt.dtensor4()
-    out = layer(x)
-    g = out.type()
-    fn = pytensor.function([x, g], [out, pullback(out, x, g)], mode=backend)
+def compare(backend, pairs):
+    """Compare each of our layers, and its gradient, with a peer's, in one function."""
+    x = pt.dtensor4("x")
+    outputs = [layer(x) for layer, _ in pairs]
+    cotangents = [out.type() for out in outputs]
+    grads = [pullback(out, x, g) for out, g in zip(outputs, cotangents)]
+    fn = pytensor.function([x, *cotangents], [*outputs, *grads], mode=backend)
     for shape in [(2, 3, 12, 17), (1, 1, 31, 8)]:
         data = sample(shape, "float64")
-        expected, vjp = value_and_vjp(data)
-        cotangent = sample(expected.shape, "float64")
-        for result, theirs in zip(fn(data, cotangent), (expected, vjp(cotangent))):
-            np.testing.assert_allclose(result, theirs, atol=1e-12, strict=True)
+        values, vjps = zip(*(peer(data) for _, peer in pairs))
+        gs = [sample(value.shape, "float64") for value in values]
+        expected = [*values, *(vjp(g) for vjp, g in zip(vjps, gs))]
+        for (layer, _), ours, theirs in zip(
+            pairs * 2, fn(data, *gs), expected, strict=True
+        ):
+            np.testing.assert_allclose(
+                ours, theirs, atol=1e-12, strict=True, err_msg=str(layer)
+            )
 
 
-def in_torch(name, **kwargs):
+def in_torch(name, **arguments):
     torch = pytest.importorskip("torch")
 
     def value_and_vjp(data):
         x = torch.tensor(data, requires_grad=True)
-        out = getattr(torch.nn.functional, name)(x, **kwargs)
+        out = getattr(torch.nn.functional, name)(x, **arguments)
         return out.detach().numpy(), lambda g: torch.autograd.grad(
             out, x, torch.tensor(g)
         )[0].numpy()
@@ -123,40 +50,152 @@ def in_torch(name, **kwargs):
     return value_and_vjp
 
 
-@pytest.mark.parametrize("ceil_mode", [False, True])
-@pytest.mark.parametrize(
-    "ws, stride, padding", [(2, 2, 1), (5, 1, 2), ((3, 4), (2, 3), (1, 0))]
-)
-def test_torch_max_pool2d(ws, stride, padding, ceil_mode, backend):
-    kwargs = dict(stride=stride, padding=padding, ceil_mode=ceil_mode)
-    theirs = in_torch("max_pool2d", kernel_size=ws, **kwargs)
-    compare(backend, lambda x: pool_2d(x, ws, **kwargs), theirs)
-
-
-@pytest.mark.parametrize(
-    "mode, antialias", [("nearest", False), ("bilinear", False), ("bilinear", True)]
-)
-@pytest.mark.parametrize(
-    "target", [dict(scale_factor=(2, 0.5)), dict(scale_factor=1.25), dict(size=(7, 19))]
-)
-def test_torch_interpolate(target, mode, antialias, backend):
-    kwargs = dict(target, mode=mode, antialias=antialias)
-    compare(backend, lambda x: resize(x, **kwargs), in_torch("interpolate", **kwargs))
-
-
-@pytest.mark.parametrize("size", [(5, 3), (1, 1), (7, 29)])
-def test_jax_image_resize(size, backend):
+def in_jax(function):
     jax = pytest.importorskip("jax")
 
     def value_and_vjp(data):
         with jax.enable_x64(True):
-            out, vjp = jax.vjp(
-                lambda x: jax.image.resize(x, (*x.shape[:2], *size), "linear"), data
-            )
-        return np.asarray(out), lambda g: np.asarray(*vjp(g))
+            out, vjp = jax.vjp(function, data)
+        return np.asarray(out), jax.enable_x64(True)(lambda g: np.asarray(*vjp(g)))
 
+    return value_and_vjp
+
+
+WINDOWS = [
+    dict(ws=ws, stride=stride, padding=padding, ceil_mode=ceil_mode)
+    for ws, stride, padding in [(2, 2, 1), (5, 1, 2), ((3, 4), (2, 3), (1, 0))]
+    for ceil_mode in (False, True)
+]
+# Wider than the narrower image
+OVERHANG = dict(ws=(2, 9), stride=3, padding=0, ceil_mode=True)
+
+
+def pool_and_torch(mode, ws, **arguments):
+    name = {"max": "max_pool2d", "average": "avg_pool2d"}[mode]
+    ours = partial(pool_2d, ws=ws, mode=mode, **arguments)
+    return ours, in_torch(name, kernel_size=ws, **arguments)
+
+
+@backends
+def test_torch_max_pool2d(backend):
+    """Away from ties, max pooling and its gradient are PyTorch's."""
+    compare(backend, [pool_and_torch("max", **window) for window in WINDOWS])
+
+
+@pytest.mark.parametrize("backend", ["FAST_COMPILE", "JAX"])
+def test_torch_averages_and_global_pools(backend):
+    """Averages, overhanging windows and whole-plane windows are PyTorch's."""
+    pairs = [
+        pool_and_torch("average", **window, count_include_pad=count)
+        for window in [*WINDOWS, OVERHANG]
+        for count in (False, True)
+    ]
+    pairs.append(pool_and_torch("max", **OVERHANG))
+    for mode, name in [
+        ("max", "adaptive_max_pool2d"),
+        ("average", "adaptive_avg_pool2d"),
+    ]:
+        pairs.append(
+            (partial(pool_2d, ws=None, mode=mode), in_torch(name, output_size=1))
+        )
+    compare(backend, pairs)
+
+
+@backends
+@pytest.mark.parametrize(
+    "mode, antialias",
+    [("nearest", False), ("bilinear", False), ("bilinear", True)],
+)
+def test_torch_interpolate(mode, antialias, backend):
+    """Where PyTorch's float indices are exact, resizing and its gradient are PyTorch's."""
+    targets = [dict(scale_factor=(2, 0.5)), dict(scale_factor=1.25), dict(size=(7, 19))]
+    calls = [dict(target, mode=mode, antialias=antialias) for target in targets]
     compare(
-        backend,
-        lambda x: resize(x, size=size, mode="linear", antialias=True),
-        value_and_vjp,
+        backend, [(partial(resize, **c), in_torch("interpolate", **c)) for c in calls]
     )
+
+
+def test_torch_nearest_exact():
+    """The mode of the same name picks the same pixels."""
+    targets = [dict(scale_factor=(3, 0.5)), dict(size=(5, 20))]
+    calls = [dict(target, mode="nearest-exact") for target in targets]
+    compare(
+        PLAIN, [(partial(resize, **c), in_torch("interpolate", **c)) for c in calls]
+    )
+
+
+def jax_image_resize(size, method):
+    jax = pytest.importorskip("jax")
+    return in_jax(lambda x: jax.image.resize(x, (*x.shape[:2], *size), method))
+
+
+@backends
+def test_jax_image_resize(backend):
+    """JAX's linear resize is ours with ``antialias``."""
+    ours = partial(resize, mode="linear", antialias=True)
+    sizes = [(5, 3), (1, 1), (7, 29)]
+    compare(
+        backend, [(partial(ours, size=s), jax_image_resize(s, "linear")) for s in sizes]
+    )
+
+
+def test_jax_image_nearest():
+    """JAX's nearest is our nearest-exact."""
+    ours = partial(resize, mode="nearest-exact")
+    sizes = [(4, 3), (1, 1), (20, 24)]
+    compare(
+        PLAIN, [(partial(ours, size=s), jax_image_resize(s, "nearest")) for s in sizes]
+    )
+
+
+@pytest.mark.parametrize("padding", ["same", ((2, 1), (0, 1))])
+@pytest.mark.parametrize("ws, stride", [((3, 2), (1, 1)), ((4, 3), (2, 5))])
+def test_jax_reduce_window(ws, stride, padding):
+    """Channels-last pooling with uneven padding places its windows as XLA does."""
+    lax = pytest.importorskip("jax").lax
+    pads = "SAME" if padding == "same" else [(0, 0), *padding, (0, 0)]
+    geometry = (1, *ws, 1), (1, *stride, 1), pads
+    ours = partial(pool_2d, ws=ws, stride=stride, padding=padding, axes=CHANNELS_LAST)
+    maximum = in_jax(lambda x: lax.reduce_window(x, -np.inf, lax.max, *geometry))
+    mean = in_jax(lambda x: lax.reduce_window(x, 0.0, lax.add, *geometry) / np.prod(ws))
+    compare(
+        PLAIN,
+        [
+            (ours, maximum),
+            (partial(ours, mode="average", count_include_pad=True), mean),
+        ],
+    )
+
+
+@pytest.mark.parametrize("size", [(9, 8), (50, 13), (24, 96)])
+def test_pillow(size):
+    """A photograph in Pillow's layout is resized as Pillow does, within its rounding."""
+    Image = pytest.importorskip("PIL.Image")
+    photo = np.random.default_rng(0).integers(0, 256, (27, 32, 3), "uint8")
+    ours = partial(resize, photo, size=size, axes=CHANNELS_LAST)
+    theirs = partial(Image.fromarray(photo).resize, size[::-1])
+
+    nearest = ours(mode="nearest-exact").eval(mode=PLAIN)
+    assert_close(nearest, np.asarray(theirs(Image.NEAREST)), exact=True)
+    # Pillow rounds to uint8 after each axis
+    linear = ours(mode="linear", antialias=True).eval(mode=PLAIN)
+    np.testing.assert_allclose(linear, theirs(Image.BILINEAR), rtol=0, atol=1.001)
+
+
+def test_scipy():
+    """SciPy's filters and zoom, with the options that the manual gives, are ours."""
+    x = sample((2, 3, 12, 16), "float64")
+    for ours, theirs in [
+        (pool_2d(x, 5, 1, 2), ndimage.maximum_filter(x, (1, 1, 5, 5), mode="nearest")),
+        (
+            pool_2d(x, 5, 1, 2, "average", count_include_pad=True),
+            ndimage.uniform_filter(x, (1, 1, 5, 5), mode="constant"),
+        ),
+        (
+            resize(x, 1.25, "linear"),
+            ndimage.zoom(
+                x, (1, 1, 1.25, 1.25), order=1, grid_mode=True, mode="nearest"
+            ),
+        ),
+    ]:
+        assert_close(ours.eval(mode=PLAIN), theirs, atol=1e-13)

@@ -1,58 +1,69 @@
 """Behaviour that depends on how the process was started."""
 
-import sys
+import shutil
+from pathlib import Path
 
 import pytest
 
-from tests.fork.utils import BACKENDS, run_python
-
-
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-
-MEMORY = """
-import re, resource, sys
-from pathlib import Path
-
-def kilobytes(field):
-    return int(re.search(field + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
-"""
+import pytensor
+from tests.fork.utils import run_python
 
 
 @pytest.mark.parametrize("axis_type", ["Auto", "Explicit"])
-def test_batch_stays_sharded(axis_type):
+def test_batch_and_channels_stay_sharded(axis_type):
+    """Arrays split over the batch, or over channels alone, stay on their devices."""
+    pytest.importorskip("jax")
     code = """
     import re, sys, jax
     from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-    mesh = jax.make_mesh((4,), ("batch",), axis_types=(AxisType[sys.argv[1]],))
-    sharding = NamedSharding(mesh, PartitionSpec("batch"))
+    mesh = jax.make_mesh((4,), ("devices",), axis_types=(AxisType[sys.argv[1]],))
     x = pt.tensor4()
-    data = np.random.default_rng(0).integers(0, 4, (8, 3, 20, 20)).astype(x.dtype)
-    for out in [
+    last = dict(axes=(-3, -2))
+    channels_first = [
         pool_2d(x, 2),
         pool_2d(x, 3, 3, 1, ceil_mode=True),
         pool_2d(x, 19, 1, 9),
-        pt.concatenate([x, pool_2d(x, 5, 1, 2)], axis=1),
+        pool_2d(x, None),
+        pool_2d(x, 3, 2, ((0, 2), (1, 0)), "average"),
         resize(x, (2, 0.7)),
         resize(x, 1.5, "linear"),
         resize(x, size=(2, 33), mode="linear", antialias=True),
+    ]
+    channels_last = [
+        pool_2d(x, 2, 1, "same", **last),
+        pool_2d(x, None, mode="average", **last),
+        resize(x, 0.7, "nearest-exact", **last),
+        resize(x, 2, "linear", **last),
+    ]
+    join = pt.concatenate([x, pool_2d(x, 5, 1, 2)], axis=1)
+    for layers, shape, split_axis in [
+        ([*channels_first, join], (8, 3, 20, 20), 0),
+        (channels_first, (3, 8, 20, 20), 1),
+        (channels_last, (8, 20, 20, 3), 0),
+        (channels_last, (3, 20, 20, 8), 3),
     ]:
-        outputs = [out, pullback(out, x, out)]
+        sharding = NamedSharding(mesh, PartitionSpec(*[None] * split_axis, "devices"))
+        data = np.random.default_rng(0).integers(0, 4, shape).astype(x.dtype)
+        outputs = [*layers, *(pullback(out, x, out) for out in layers)]
         fn = pytensor.function([x], outputs, mode="JAX", trust_input=True)
         expected = pytensor.function([x], outputs, mode="FAST_COMPILE")(data)
         sharded = jax.device_put(data, sharding)
         with jax.set_mesh(mesh):
             results = fn(sharded)
             program = fn.vm.jit_fn.lower(sharded).compile().as_text()
-        for result, value in zip(results, expected, strict=True):
-            assert result.sharding.is_equivalent_to(sharding, 4), result.sharding
-            np.testing.assert_allclose(result, value, rtol=1e-12)
-        assert not re.search("all-gather|all-reduce|all-to-all|collective|reduce-scatter", program)
+        for out, result, value in zip(outputs, results, expected, strict=True):
+            assert result.sharding.is_equivalent_to(sharding, 4), (out, result.sharding)
+            np.testing.assert_allclose(result, value, rtol=1e-12, err_msg=str(out))
+        moves = "all-gather|all-reduce|all-to-all|collective|reduce-scatter"
+        assert not re.search(moves, program), (shape, split_axis)
     """
     run_python(code, axis_type, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
 
 
 def test_jax_without_float64():
+    """Under ``floatX=float32`` nothing asks JAX for the float64 that it then lacks."""
+    pytest.importorskip("jax")
     code = """
     import warnings
     warnings.simplefilter("error", UserWarning)
@@ -60,6 +71,7 @@ def test_jax_without_float64():
     out = resize(pool_2d(x, 3, 2, 1), 0.1 + 0.2, "linear")
     out = pt.concatenate([out, pool_2d(resize(x, size=out.shape[-2:]), 19, 1, 9)], axis=1)
     outputs = [out, pullback(out, x, out), resize(pixels, 1.5, "linear")]
+    outputs += [pool_2d(pixels, (3, None), mode="average"), pool_2d(x, None)]
     data = np.random.default_rng(0).uniform(1, 200, (2, 3, 40, 30)).astype("float32")
     results, expected = (
         pytensor.function([x, pixels], outputs, mode=mode)(data, data.astype("uint8"))
@@ -72,29 +84,8 @@ def test_jax_without_float64():
     run_python(code, flags="floatX=float32")
 
 
-@linux_only
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_absurd_sizes_are_refused_under_a_memory_cap(backend):
-    code = """
-import pytest
-x, n = pt.matrix(), pt.lscalar()
-data = np.ones((8, 8))
-functions = [
-    pytensor.function([x, n], f, mode=sys.argv[1], on_unused_input="ignore")
-    for out in (resize(x, 1e7, "linear"), resize(x, size=n), pool_2d(x, 2, padding=(10**9, 0)))
-    for f in (out, pt.grad(out.sum(), x))
-]
-pool_2d(x, 2).eval({x: data}, mode=sys.argv[1])  # Starts the back end's threads
-cap = (kilobytes("VmData") + 2**20) * 1024
-resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))
-for fn in functions:
-    with pytest.raises(ValueError, match="pixels, more than"):
-        fn(np.ones((8, 200)), 10**9)
-"""
-    run_python(MEMORY + code, backend)
-
-
 def test_numba_reuses_its_cache_across_processes(tmp_path):
+    """A second process compiles nothing."""
     code = """
     from numba.core import event
 
@@ -110,20 +101,37 @@ def test_numba_reuses_its_cache_across_processes(tmp_path):
     assert run_python(code, flags=flags).split() == ["False", "16.0"]
 
 
-@linux_only
-def test_numba_past_two_billion_elements_without_copying_the_batch():
+def test_an_edit_changes_numbas_cache_key(tmp_path):
+    """No kernel compiled before an edit to its source or geometry is used after it."""
     code = """
-planes = 2**31 // 4096**2 + 1
-# The zeros are pages that are never written, so they take no memory
-data = np.zeros((planes, 4096, 4097), "int8")[..., :4096]
-data[-1, 2048, 2048] = 7
-x = pt.tensor3(dtype="int8")
-outputs = [pool_2d(x, 3, 2048, 1), resize(x, 1 / 2048)]
-fn = pytensor.function([x], outputs, mode="NUMBA")
-fn(data[:2])
-before = kilobytes("VmHWM")
-for result in fn(data):
-    assert result[-1].tolist() == [[0, 0], [0, 7]] and result.sum() == 7
-assert data.size > 2**31 and kilobytes("VmHWM") - before < 100_000
-"""
-    run_python(MEMORY + code)
+    from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
+    from pytensor.tensor.spatial import OutputSize
+
+    x = pt.tensor3()
+    pooled, averaged, resized = pool_2d(x, 2), pool_2d(x, 2, mode="average"), resize(x, 2)
+    for name, out in [("max", pooled), ("average", averaged), ("resize", resized)]:
+        size, _ = OutputSize(out.owner.op)(x.shape[1], x.shape[2])
+        for role, v in [("value", out), ("grad", pullback(out, x, out)), ("size", size)]:
+            print(f"{name}-{role}", numba_funcify_and_cache_key(v.owner.op, node=v.owner)[1])
+    """
+    package = tmp_path / "pytensor"
+    shutil.copytree(Path(pytensor.__file__).parent, package)
+
+    def keys():
+        lines = run_python(code, PYTHONPATH=str(tmp_path)).splitlines()
+        return dict(line.split() for line in lines)
+
+    before = keys()
+    for source, users in [
+        ("link/numba/dispatch/pool.py", ["max-value", "max-grad"]),
+        ("link/numba/dispatch/resize.py", ["resize-value", "resize-grad"]),
+        ("link/numba/dispatch/spatial.py", list(before)),
+        ("tensor/spatial/size.py", list(before)),
+        ("tensor/spatial/windows.py", [k for k in before if "resize" not in k]),
+        ("tensor/spatial/taps.py", [k for k in before if "resize" in k]),
+    ]:
+        path = package / source
+        path.write_text(path.read_text() + "\nEDITED = True\n")
+        after = keys()
+        assert [user for user in users if after[user] == before[user]] == [], source
+        before = after

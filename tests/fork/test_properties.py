@@ -7,31 +7,31 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-import pytensor
-from pytensor.gradient import pullback
-from pytensor.tensor.pool import pool_2d
-from pytensor.tensor.resize import resize
-from tests.fork.utils import BACKENDS
-from tests.tensor.pool_contract import check_pool, reference
-from tests.tensor.resize_contract import METHODS, check_resize
+from tests.fork.utils import BACKENDS, run_python
+from tests.tensor.spatial.pool_cases import REDUCTIONS
+from tests.tensor.spatial.pool_checks import check_pool
+from tests.tensor.spatial.pool_reference import windows
+from tests.tensor.spatial.resize_cases import METHODS
+from tests.tensor.spatial.resize_checks import check_resize
 from tests.tensor.spatial_utils import (
+    CHANNELS_LAST,
     DTYPES,
     LAYOUTS,
     reversed_rows,
     sample,
-    variable_like,
+    to_axes,
 )
 
 
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
 
 # Every example is a compilation, so the slow compilers get few, each on several arrays
-EXAMPLES = {"FAST_COMPILE": 120, "JAX": 20, "NUMBA": 6, "PYTORCH": 12}
+EXAMPLES = {"FAST_COMPILE": 200, "JAX": 20, "NUMBA": 6, "PYTORCH": 24, "MLX": 12}
 
 
-def holds(backend, strategy, check):
+def holds(strategy, check, examples):
     seeded = settings(
-        max_examples=EXAMPLES[backend],
+        max_examples=examples,
         derandomize=True,
         database=None,
         deadline=None,
@@ -44,96 +44,140 @@ def pairs(values):
     return st.tuples(values, values)
 
 
+def dtypes(backend):
+    # Numba has no float16. Floats come up more often since only they have gradients.
+    float16 = ["float16"] * 2 * (backend != "NUMBA")
+    return [*["float32", "float64"] * 8, *DTYPES, *float16]
+
+
 @st.composite
-def images(draw, backend, smallest, dtypes):
-    """Arrays of one dtype, rank and layout, and of different shapes and contents."""
-    dtype, rank = draw(st.sampled_from(dtypes)), draw(st.integers(0, 2))
+def images(draw, backend, smallest, dtypes, kinds):
+    """Arrays of one dtype, rank and layout, and which two of their axes are spatial."""
+    dtype, ndim = draw(st.sampled_from(dtypes)), draw(st.sampled_from([3, 4, 2]))
+    usual = [(-2, -1), CHANNELS_LAST][: ndim - 1]
+    any_two = st.permutations(range(ndim)).map(lambda order: tuple(order[:2]))
+    axes = draw(st.sampled_from(usual) | any_two)
     # PyTorch's linker takes no negative stride
     layouts = [f for f in LAYOUTS if (backend, f) != ("PYTORCH", reversed_rows)]
     layout = draw(st.sampled_from([np.copy, *layouts]))
     arrays = []
-    for kind in ("ties", "special", "normal"):
-        batch = [draw(st.integers(1, 3)) for _ in range(rank)]
+    for kind in kinds if np.dtype(dtype).kind == "f" else ["special"] * 3:
+        batch = [draw(st.sampled_from([2, 1, 3, 9])) for _ in range(ndim - 2)]
         size = [max(n, 1) + draw(st.integers(0, 9)) for n in smallest]
-        kind = kind if np.dtype(dtype).kind == "f" else "special"
-        arrays.append(layout(sample((*batch, *size), dtype, kind)))
-    return arrays
+        arrays.append(layout(to_axes(sample((*batch, *size), dtype, kind), axes)))
+    return arrays, axes
 
 
 @st.composite
-def poolings(draw, backend, dtypes):
-    kwargs = dict(
-        ws=draw(pairs(st.integers(1, 7) | st.integers(15, 19))),
-        stride=draw(pairs(st.integers(1, 4) | st.integers(1, 20))),
-        padding=draw(pairs(st.integers(0, 3) | st.integers(0, 12))),
+def poolings(draw, backend, dtypes, reductions, kinds):
+    amount = st.integers(0, 3) | st.integers(0, 12)
+    geometry = dict(
+        ws=draw(pairs(st.integers(2, 5) | st.integers(1, 19) | st.none())),
+        stride=draw(pairs(st.integers(1, 4) | st.integers(1, 20)) | st.none()),
+        padding=draw(
+            pairs(pairs(amount)) | pairs(amount) | st.sampled_from(["same", "valid"])
+        ),
         ceil_mode=draw(st.booleans()),
     )
-    smallest = [k - 2 * p for k, p in zip(kwargs["ws"], kwargs["padding"])]
-    return draw(images(backend, smallest, dtypes)), kwargs
+    placed = [windows((n, n), **geometry) for n in range(1, 20)]
+    smallest = [1 + sum(not both[axis] for both in placed) for axis in (0, 1)]
+    arrays, axes = draw(images(backend, smallest, dtypes, kinds))
+    return (
+        arrays,
+        geometry,
+        dict(REDUCTIONS[draw(st.sampled_from(reductions))], axes=axes),
+    )
 
 
 @st.composite
-def resizings(draw, backend, dtypes):
-    kwargs = dict(draw(st.sampled_from(list(METHODS.values()))))
+def resizings(draw, backend, dtypes, methods, kinds):
+    arguments = dict(METHODS[draw(st.sampled_from(methods))])
     if draw(st.booleans()):
-        kwargs["size"], smallest = draw(pairs(st.integers(1, 20))), (1, 1)
+        arguments["size"], smallest = draw(pairs(st.integers(1, 20))), (1, 1)
     else:
         terms = st.integers(1, 4) | st.integers(3, 11)
-        kwargs["scale_factor"] = draw(pairs(st.builds(Fraction, terms, terms)))
-        smallest = [-(-1 // s) for s in kwargs["scale_factor"]]
-    return draw(images(backend, smallest, dtypes)), kwargs
+        arguments["scale_factor"] = draw(pairs(st.builds(Fraction, terms, terms)))
+        smallest = [-(-1 // scale) for scale in arguments["scale_factor"]]
+    arrays, axes = draw(images(backend, smallest, dtypes, kinds))
+    return arrays, dict(arguments, axes=axes)
 
 
-def dtypes(backend):
-    # Numba has no float16. Floats come up more often since only they have gradients.
-    return [
-        *["float32", "float64"] * 4,
-        *DTYPES,
-        *["float16"] * 2 * (backend != "NUMBA"),
-    ]
+def assert_transposes(runs):
+    """The gradient is the transpose if ``<layer(x), g>`` equals ``<x, gradient(g)>``."""
+    for run in runs:
+        x, cotangent, out, grad = (array.astype("float64") for array in run)
+        if np.abs(x).max() < 100:  # Neither NaN nor near overflow
+            scale = np.vdot(np.abs(x), grad)
+            error = np.vdot(out, cotangent) - np.vdot(x, grad)
+            assert abs(error) <= 100 * np.finfo(run[0].dtype).eps * scale
 
 
-def with_gradient(backend, layer, data):
-    x = variable_like(data)
-    out = layer(x)
-    g = out.type()
-    return pytensor.function([x, g], [out, pullback(out, x, g)], mode=backend)
+def test_max_pool(backend):
+    """Max pooling is brute force's, and hands on all the cotangent of its real windows."""
 
-
-def test_pool_matches_reference(backend):
-    def check(arrays, kwargs):
-        check_pool(backend, arrays, **kwargs)
-
-    holds(backend, poolings(backend, dtypes(backend)), check)
-
-
-def test_resize_matches_reference(backend):
-    def check(arrays, kwargs):
-        check_resize(backend, arrays, **kwargs)
-
-    holds(backend, resizings(backend, dtypes(backend)), check)
-
-
-def test_pool_gradient_keeps_the_cotangents_of_real_windows(backend):
-    def check(arrays, kwargs):
-        fn = with_gradient(backend, lambda x: pool_2d(x, **kwargs), arrays[0])
-        for x in arrays:
-            real = reference(np.ones(x.shape, bool), **kwargs)[0]
-            g = sample(real.shape, "float64", "positive")
-            total = np.asarray(fn(x, g)[1]).sum((-2, -1))
-            np.testing.assert_allclose(total, (g * real).sum((-2, -1)), rtol=1e-12)
-
-    holds(backend, poolings(backend, ["float64"]), check)
-
-
-def test_resize_gradient_is_the_transpose(backend):
-    def check(arrays, kwargs):
-        fn = with_gradient(backend, lambda x: resize(x, **kwargs), arrays[0])
-        for x in arrays[::2]:  # The finite ones
-            g = sample(resize(x, **kwargs).type.shape, "float64", "positive")
-            out, grad = fn(x, g)
-            assert np.vdot(out, g) == pytest.approx(
-                np.vdot(x, grad), rel=1e-12, abs=1e-10
+    def check(arrays, geometry, options):
+        for x, cotangent, _, grad in check_pool(backend, arrays, **geometry, **options):
+            rows, cols = (
+                [len(pixels) > 0 for pixels, _ in axis]
+                for axis in windows(x.shape[-2:], **geometry)
+            )
+            np.testing.assert_allclose(
+                grad.sum((-2, -1), "float64"),
+                cotangent.sum((-2, -1), "float64", where=np.outer(rows, cols)),
+                rtol=100 * np.finfo(x.dtype).eps,
             )
 
-    holds(backend, resizings(backend, ["float64"]), check)
+    kinds = ["ties", "special", "normal"]
+    holds(poolings(backend, dtypes(backend), ["max"], kinds), check, EXAMPLES[backend])
+
+
+def check_averages(backend, dtypes, kinds, examples):
+    def check(arrays, geometry, options):
+        assert_transposes(check_pool(backend, arrays, **geometry, **options))
+
+    reductions = ["average", "padded-average"]
+    holds(poolings(backend, dtypes, reductions, kinds), check, examples)
+
+
+def check_resizings(backend, dtypes, methods, kinds, examples):
+    def check(arrays, arguments):
+        assert_transposes(check_resize(backend, arrays, **arguments))
+
+    holds(resizings(backend, dtypes, methods, kinds), check, examples)
+
+
+def test_average_pool(backend):
+    """Average pooling is brute force's, and its gradient is its transpose."""
+    kinds = ["normal", "special", "flat"]
+    check_averages(backend, dtypes(backend), kinds, EXAMPLES[backend])
+
+
+def test_resize(backend):
+    """Resizing is brute force's, and its gradient is its transpose."""
+    kinds = ["ties", "special", "normal"]
+    check_resizings(backend, dtypes(backend), list(METHODS), kinds, EXAMPLES[backend])
+
+
+def check_range(backend, dtypes):
+    # Flat patches leave no room for rounding, and vast ones none for overflow
+    kinds, examples = ["flat", "vast"], EXAMPLES[backend] // 2
+    check_resizings(backend, dtypes, ["linear", "antialias"], kinds, examples)
+    check_averages(backend, dtypes, kinds, examples)
+
+
+def test_range(backend):
+    """No linear output lies outside the range of the pixels that it weighs."""
+    check_range(backend, ["float64", "float32"])
+
+
+def test_range_under_float32(backend):
+    """The range holds under ``floatX=float32``, where JAX and PyTorch have no float64."""
+    code = """
+    import sys
+    from tests.fork.test_properties import check_range
+    from tests.tensor.spatial.resize_checks import check_flat_images
+
+    check_flat_images(sys.argv[1], "float32")
+    check_range(sys.argv[1], ["float32"])
+    """
+    run_python(code, backend, flags="floatX=float32")

@@ -15,7 +15,7 @@ BACKENDS = [
     "NUMBA",
     *(
         pytest.param(mode, marks=pytest.mark.skipif(not find_spec(m), reason=f"no {m}"))
-        for mode, m in [("JAX", "jax"), ("PYTORCH", "torch")]
+        for mode, m in [("JAX", "jax"), ("PYTORCH", "torch"), ("MLX", "mlx")]
     ),
 ]
 
