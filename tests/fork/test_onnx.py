@@ -11,7 +11,7 @@ import pytest
 import pytensor
 from pytensor.tensor.pool import pool_2d
 from pytensor.tensor.resize import resize
-from pytensor.tensor.spatial.taps import simplest_fraction
+from pytensor.tensor.spatial.scales import simplest_fraction
 from tests.fork.utils import BACKENDS
 from tests.tensor.spatial_utils import variable_like
 

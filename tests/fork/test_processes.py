@@ -128,7 +128,8 @@ def test_an_edit_changes_numbas_cache_key(tmp_path):
         ("link/numba/dispatch/spatial.py", list(before)),
         ("tensor/spatial/size.py", list(before)),
         ("tensor/spatial/windows.py", [k for k in before if "resize" not in k]),
-        ("tensor/spatial/taps.py", [k for k in before if "resize" in k]),
+        ("tensor/spatial/taps.py", ["resize-value", "average-value", "average-grad"]),
+        ("tensor/spatial/scales.py", [k for k in before if "resize" in k]),
     ]:
         path = package / source
         path.write_text(path.read_text() + "\nEDITED = True\n")

@@ -9,7 +9,8 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_type, pullback, pushforward, verify_grad
 from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor.resize import Resize, ResizeGrad, resize
-from pytensor.tensor.spatial.taps import mul_divmod, simplest_fraction
+from pytensor.tensor.spatial.scales import simplest_fraction
+from pytensor.tensor.spatial.taps import mul_divmod
 from tests.tensor.spatial.graphs import (
     GRAPHS,
     check_graphs,

@@ -13,42 +13,58 @@ from tests.tensor.spatial_utils import (
 )
 
 
-def weigh(x, rows, cols):
-    """Return each output's weighted sum, and the least and greatest pixel in it.
+def along_width(reduce, x, matrix):
+    """``reduce(pixels, weights)`` for each row of ``matrix``, with the axes then swapped.
 
-    A pixel of weight zero is left out, so that its NaN does not reach the sum.
+    A pixel of weight zero is left out, so that its NaN reaches nothing.
     """
-    total, least, greatest = np.zeros((3, *x.shape[:-2], len(rows), len(cols)))
-    x = x.astype("float64")
-    for i, row in enumerate(rows):
-        band = x[..., row > 0, :]
-        for j, col in enumerate(cols):
-            pixels = band[..., col > 0]
-            weights = np.outer(row[row > 0], col[col > 0])
-            # Where the weights fall short of one, padding counts as pixels of zero
-            padded = weights.sum() < 1 - 1e-9
-            with np.errstate(invalid="ignore", over="ignore"):
-                total[..., i, j] = (pixels * weights).sum((-2, -1))
-            least[..., i, j] = pixels.min((-2, -1), initial=0 if padded else np.inf)
-            greatest[..., i, j] = pixels.max((-2, -1), initial=0 if padded else -np.inf)
-    return total, least, greatest
+    with np.errstate(invalid="ignore", over="ignore"):
+        outputs = [reduce(x[..., row > 0], row[row > 0]) for row in matrix]
+    return np.stack(outputs, axis=-2)
+
+
+def along_both(reduce, x, rows, cols):
+    return along_width(reduce, along_width(reduce, x.astype("float64"), cols), rows)
+
+
+def total(pixels, weights):
+    return (pixels * weights).sum(-1)
+
+
+def least(pixels, weights):
+    # Where the weights fall short of one, padding counts as pixels of zero
+    return pixels.min(-1, initial=0 if weights.sum() < 1 - 1e-9 else np.inf)
+
+
+def greatest(pixels, weights):
+    return -least(-pixels, weights)
+
+
+def mean(pixels, weights):
+    # Unclipped, the reference itself would round the greatest float up to infinity
+    return total(pixels, weights).clip(
+        least(pixels, weights), greatest(pixels, weights)
+    )
 
 
 def assert_weighed(result, x, rows, cols):
     """Require the weighted sums, rounded once, and none outside its pixels' range."""
     dtype = x.dtype if x.dtype.kind == "f" else pytensor.config.floatX
-    total, least, greatest = weigh(x, rows, cols)
+    expected, low, high = (
+        along_both(reduce, x, rows, cols).astype(dtype)
+        for reduce in (mean, least, greatest)
+    )
     # Where values cancel, only the rounding of the working precision may remain
     rounding = 1e-14 if pytensor.config.floatX == "float64" else 2e-6
     atol = rounding * np.abs(x[np.isfinite(x)].astype(float)).max(initial=0)
     with np.errstate(over="ignore"):
-        assert_close(result, total.clip(least, greatest).astype(dtype), atol=atol)
-    outside = (result < least.astype(dtype)) | (result > greatest.astype(dtype))
-    assert np.argwhere(outside).tolist() == []
+        assert_close(result, expected, atol=atol)
+    assert np.argwhere((result < low) | (result > high)).tolist() == []
 
 
 def assert_transposed(grad, cotangent, rows, cols):
-    expected, _, _ = weigh(cotangent, rows.T, cols.T)
+    """Require the transposed map of ``cotangent``."""
+    expected = along_both(total, cotangent, rows.T, cols.T)
     assert_close(grad, expected.astype(cotangent.dtype))
 
 

@@ -22,6 +22,7 @@ from tests.tensor.spatial_utils import (
 
 
 def check_max_pool(compile_mode, arrays, axes, **geometry):
+    """`check_pool` for the maximum, which has a forward derivative of its own."""
     x = variable_like(arrays[0])
     out = pool_2d(x, axes=axes, **geometry)
     dtype = x.dtype if arrays[0].dtype.kind == "f" else "float32"
@@ -80,6 +81,7 @@ def check_pool(
 
 
 def check_worked_example(mode, data, arguments, value, grad):
+    """Require ``value``, and ``grad`` as the gradient of its sum."""
     x, g = pt.matrices("xg")
     out = pool_2d(x, **arguments)
     fn = pytensor.function([x, g], [out, pullback(out, x, g)], mode=mode)
@@ -89,6 +91,7 @@ def check_worked_example(mode, data, arguments, value, grad):
 
 
 def check_mismatched_cotangent(mode):
+    """Both gradient Ops must refuse a cotangent that is not of the output's shape."""
     x, g = pt.ftensor3("x"), pt.ftensor3("g")
     fn = pytensor.function([x, g], MaxPoolGrad(2)(x, g), mode=mode)
     for shape in [(2, 3, 2), (1, 2, 2)]:

@@ -20,6 +20,7 @@ from tests.tensor.spatial_utils import assert_close, sample
 
 
 def assert_copied(result, x, rows, cols):
+    """Require the very pixel that each row and column picks."""
     assert_close(result, x[..., rows.argmax(1), :][..., cols.argmax(1)], exact=True)
 
 
@@ -40,6 +41,7 @@ def check_resize(compile_mode, arrays, axes=(-2, -1), **arguments):
 
 
 def check_worked_example(mode, data, arguments, expected):
+    """Require ``expected``, within rounding."""
     x = pt.matrix("x")
     fn = pytensor.function([x], resize(x, **arguments), mode=mode)
     assert_close(fn(np.array(data, x.dtype)), np.array(expected, x.dtype))
@@ -61,6 +63,7 @@ def check_flat_images(mode, dtype):
 
 
 def check_size_from_shape(mode):
+    """Enlarge and shrink to another array's size with one function."""
     x, skip = pt.tensor3("x"), pt.tensor3("skip")
     out = resize(x, size=skip.shape[-2:], mode="linear")
     fn = pytensor.function([x, skip], [out, pullback(out, x, skip)], mode=mode)
@@ -74,6 +77,7 @@ def check_size_from_shape(mode):
 
 
 def check_size_as_input(mode):
+    """Resize to a height that is given at the call."""
     x, height = pt.matrix("x"), pt.iscalar("height")
     out = resize(x, size=(height, 3))
     fn = pytensor.function([x, height], [out, pt.grad(out.sum(), x)], mode=mode)
@@ -87,7 +91,7 @@ def check_size_as_input(mode):
 
 
 def check_float16_gradient(mode, resize_mode):
-    # Counting in float16 would stop at 2048
+    """Sum 16384 ones into one pixel. Counting in float16 would stop at 2048."""
     x, g = pt.matrix("x", dtype="float16"), pt.matrix("g", dtype="float16")
     grad = pullback(resize(x, 128.0, resize_mode), x, g)
     fn = pytensor.function([x, g], grad, mode=mode)
@@ -96,6 +100,7 @@ def check_float16_gradient(mode, resize_mode):
 
 
 def check_mismatched_cotangent(mode):
+    """The gradient Op must refuse a cotangent that is not of the output's shape."""
     g = pt.matrix("g")
     fn = pytensor.function([g], ResizeGrad(2)(g, 2, 2), mode=mode)
     with pytest.raises(ValueError, match="Expected an array of length 4"):
