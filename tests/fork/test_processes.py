@@ -125,7 +125,8 @@ def test_an_edit_changes_numbas_cache_key(tmp_path):
     for source, users in [
         ("link/numba/dispatch/pool.py", ["max-value", "max-grad"]),
         ("link/numba/dispatch/resize.py", ["resize-value", "resize-grad"]),
-        ("link/numba/dispatch/spatial.py", list(before)),
+        ("link/numba/dispatch/spatial/__init__.py", list(before)),
+        ("link/numba/dispatch/spatial/canvas.py", ["max-value", "max-grad"]),
         ("tensor/spatial/size.py", list(before)),
         ("tensor/spatial/windows.py", [k for k in before if "resize" not in k]),
         ("tensor/spatial/taps.py", ["resize-value", "average-value", "average-grad"]),

@@ -1,5 +1,6 @@
 """Seeded property tests. A back end inherits them by joining `BACKENDS`."""
 
+from contextlib import ExitStack
 from fractions import Fraction
 
 import numpy as np
@@ -29,7 +30,7 @@ pytestmark = pytest.mark.parametrize("backend", BACKENDS)
 EXAMPLES = {"FAST_COMPILE": 200, "JAX": 20, "NUMBA": 6, "PYTORCH": 24, "MLX": 12}
 
 
-def holds(strategy, check, examples):
+def holds(backend, strategy, check, examples):
     seeded = settings(
         max_examples=examples,
         derandomize=True,
@@ -37,7 +38,13 @@ def holds(strategy, check, examples):
         deadline=None,
         phases=[Phase.generate],
     )
-    seeded(given(strategy)(lambda case: check(*case)))()
+    with ExitStack() as stack:
+        if backend == "PYTORCH":
+            import torch
+
+            # The kernels are never traced, so compiling their calls would only take time
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        seeded(given(strategy)(lambda case: check(*case)))()
 
 
 def pairs(values):
@@ -128,7 +135,12 @@ def test_max_pool(backend):
             )
 
     kinds = ["ties", "special", "normal"]
-    holds(poolings(backend, dtypes(backend), ["max"], kinds), check, EXAMPLES[backend])
+    holds(
+        backend,
+        poolings(backend, dtypes(backend), ["max"], kinds),
+        check,
+        EXAMPLES[backend],
+    )
 
 
 def check_averages(backend, dtypes, kinds, examples):
@@ -136,14 +148,14 @@ def check_averages(backend, dtypes, kinds, examples):
         assert_transposes(check_pool(backend, arrays, **geometry, **options))
 
     reductions = ["average", "padded-average"]
-    holds(poolings(backend, dtypes, reductions, kinds), check, examples)
+    holds(backend, poolings(backend, dtypes, reductions, kinds), check, examples)
 
 
 def check_resizings(backend, dtypes, methods, kinds, examples):
     def check(arrays, arguments):
         assert_transposes(check_resize(backend, arrays, **arguments))
 
-    holds(resizings(backend, dtypes, methods, kinds), check, examples)
+    holds(backend, resizings(backend, dtypes, methods, kinds), check, examples)
 
 
 def test_average_pool(backend):

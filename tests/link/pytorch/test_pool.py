@@ -14,7 +14,7 @@ from tests.tensor.spatial.pool_checks import (
 )
 
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 
 
 @pytest.mark.parametrize("name", WORKED_EXAMPLES)
@@ -30,7 +30,9 @@ def test_worked_examples(name):
 def test_hard_cases(name):
     """Awkward windows, dtypes and data give brute force's value and derivatives."""
     arrays, arguments = HARD_CASES[name]
-    check_pool("PYTORCH", arrays, **arguments)
+    # The kernels are never traced, so compiling the calls to them would only take time
+    with torch.compiler.set_stance("force_eager"):
+        check_pool("PYTORCH", arrays, **arguments)
 
 
 @pytest.mark.parametrize("name", LAYERS)

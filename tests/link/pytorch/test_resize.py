@@ -18,7 +18,7 @@ from tests.tensor.spatial.resize_checks import (
 )
 
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
 
 
 @pytest.mark.parametrize("name", WORKED_EXAMPLES)
@@ -34,7 +34,9 @@ def test_worked_examples(name):
 def test_hard_cases(name):
     """Awkward scales, dtypes and data give brute force's value, range and gradient."""
     arrays, arguments = HARD_CASES[name]
-    check_resize("PYTORCH", arrays, **arguments)
+    # The kernels are never traced, so compiling the calls to them would only take time
+    with torch.compiler.set_stance("force_eager"):
+        check_resize("PYTORCH", arrays, **arguments)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -12,6 +12,7 @@ from tests.tensor.spatial_utils import (
     images,
     reversed_rows,
     sample,
+    strided,
 )
 
 
@@ -63,7 +64,7 @@ GEOMETRIES = {
     "identity": (dict(ws=1), SIZES),
     "disjoint": (dict(ws=2), SIZES),
     "overlapping": (dict(ws=5, stride=1, padding=2), SIZES),
-    "strided": (dict(ws=3, stride=2, padding=1), SIZES),
+    "strided": (dict(ws=3, stride=2, padding=1), [(5, 6), (71, 60)]),
     "gaps": (dict(ws=(2, 1), stride=(3, 4)), SIZES),
     "uneven": (dict(ws=(4, 3), stride=(3, 1), padding=(0, 2)), SIZES),
     "wide-padding": (dict(ws=2, stride=(1, 2), padding=(3, 5)), SIZES),
@@ -186,6 +187,11 @@ HARD_CASES = {
     "float16-average": case("whole-columns", "average", dtype="float16"),
     "large-whole-plane": (one_nan_per_plane(), dict(ws=96)),
     "large-disjoint": (one_nan_per_plane(), dict(ws=2)),
+    "large-strided": ([strided(sample((130, 90, 94), "float32", "ties"))], dict(ws=2)),
+    "int8-long": (
+        [sample((2, 5, 40), "int8", "special")],
+        GEOMETRIES["long"][0],
+    ),
     "large-rows": (one_nan_per_plane(), dict(ws=(3, 48))),
     "layouts": in_layouts(FORWARD_LAYOUTS),
     "average-layouts": in_layouts(FORWARD_LAYOUTS, mode="average"),

@@ -13,6 +13,7 @@ from tests.tensor.spatial_utils import (
     images,
     reversed_rows,
     sample,
+    strided,
 )
 
 
@@ -137,6 +138,10 @@ HARD_CASES = {
         for mode in ("nearest", "linear")
         for dtype in [*DTYPES, "float16"]
     },
+    "large-strided": (
+        [strided(sample((130, 90, 94), "float32"))],
+        dict(scale_factor=Fraction(1, 2), mode="linear"),
+    ),
     "nearest-layouts": in_layouts(FORWARD_LAYOUTS, "nearest"),
     "linear-layouts": in_layouts(FORWARD_LAYOUTS, "linear"),
     "nearest-negative-stride": in_layouts([reversed_rows], "nearest"),
