@@ -12,8 +12,8 @@ import numpy as np
 from tqdm import tqdm
 
 import pytensor
-from bench.cases import CASES, NEIGHBOURS, Case
-from bench.contenders import PEERS, Peer, compiled, threads
+from bench.cases import CASES, EXTRAS, NEIGHBOURS, Case
+from bench.contenders import PEERS, Peer, compiled, on_gpu, threads
 from bench.measure import measure
 from bench.report import chart, table
 from bench.rivals import RIVALS
@@ -25,7 +25,7 @@ def run(
     pytensor.config.numba__cache = False  # Or the compile time would be a cache hit's
     peers, packages = {}, {"pytensor", backend}
     for name, peer in wanted.items():
-        if backend not in peer.backends:
+        if backend not in peer.backends or (on_gpu(backend) and not peer.has_gpu):
             continue
         if all(map(find_spec, peer.modules)):
             peers[name] = peer
@@ -42,24 +42,26 @@ def run(
             jobs, desc=backend, unit="row", leave=False, disable=None
         )
     ]
-    title = (
-        f"{backend}, {threads(backend)} thread(s), Python {platform.python_version()}"
-    )
+    device = "GPU" if on_gpu(backend) else f"{threads(backend)} thread(s)"
+    title = f"{backend}, {device}, Python {platform.python_version()}"
     versions = ", ".join(f"{name} {version(name)}" for name in sorted(packages))
-    text = f"{title}, {versions}\n\n{table(rows, [*peers])}\n"
+    text = f"{title}, {versions}\n\n{table(rows, peers)}\n"
     output.mkdir(parents=True, exist_ok=True)
     (output / f"benchmark-{backend}.md").write_text(text)
-    chart(rows, [*peers], title, picture := output / f"benchmark-{backend}.png")
+    chart(rows, peers, title, picture := output / f"benchmark-{backend}.png")
     print(f"{text}\nChart: {picture}\n")
 
 
 def main() -> None:
-    known = {case.name: case for case in CASES + NEIGHBOURS}
+    known = {case.name: case for case in CASES + EXTRAS + NEIGHBOURS}
     parser = argparse.ArgumentParser(prog="scripts/benchmark", description=__doc__)
     parser.add_argument("--backend", choices=["jax", "numba"], help="default: both")
     parser.add_argument("--case", action="append", choices=known, help="only these")
     parser.add_argument(
         "--neighbours", action="store_true", help="the other ten shapes"
+    )
+    parser.add_argument(
+        "--extras", action="store_true", help="large windows and scales, and averages"
     )
     parser.add_argument(
         "--rivals", action="store_true", help="compare within PyTensor instead"
@@ -83,7 +85,7 @@ def main() -> None:
             ]
             subprocess.run(command, check=True)
         return
-    default = NEIGHBOURS if args.neighbours else CASES
+    default = EXTRAS if args.extras else NEIGHBOURS if args.neighbours else CASES
     cases = [known[name] for name in args.case] if args.case else default
     run(args.backend, cases, RIVALS if args.rivals else PEERS, args.rounds, args.output)
 

@@ -7,15 +7,23 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Pooling:
-    ws: int
-    stride: int
+    ws: int | tuple[int, int]
+    stride: int | tuple[int, int]
     padding: int
+    mode: str = "max"
+
+    def pair(self, name: str) -> list[int]:
+        return list(np.broadcast_to(getattr(self, name), 2).tolist())
 
 
 @dataclass(frozen=True)
 class Resizing:
-    scale: float
+    scale: float | tuple[float, float]
     mode: str
+
+    def size(self, shape: tuple[int, ...]) -> list[int]:
+        """The output's height and width for an NCHW input."""
+        return list(np.multiply(shape[2:], self.scale).round().astype(int).tolist())
 
 
 @dataclass(frozen=True)
@@ -23,6 +31,8 @@ class Case:
     name: str
     shape: tuple[int, int, int, int]
     op: Pooling | Resizing
+    #: Peers that cannot run it in reasonable time or memory
+    without: tuple[str, ...] = ()
 
     def data(self) -> np.ndarray:
         """Distinct values in each plane, so that every tie rule gives the same answer."""
@@ -44,6 +54,19 @@ CASES = [
     Case("up-2", (8, 64, 56, 56), Resizing(2, "linear")),
     Case("up-1.5", (8, 64, 56, 56), Resizing(1.5, "linear")),
     Case("frame", (1, 3, 1080, 1920), Resizing(0.4, "linear")),
+]
+
+# Outside the means: whether the cost follows the arrays, and not the window or the scale
+EXTRAS = [
+    Case("global-7", (32, 512, 7, 7), Pooling(7, 7, 0)),
+    Case("global-56", (8, 64, 56, 56), Pooling(56, 56, 0)),
+    Case("dilate-31", (1, 1, 512, 512), Pooling(31, 1, 15)),
+    Case("dilate-201", (1, 1, 512, 512), Pooling(201, 1, 100), ("plain JAX",)),
+    Case("up-8", (2, 19, 64, 64), Resizing(8, "linear")),
+    Case("average", (8, 64, 112, 112), Pooling(2, 2, 0, "average")),
+    Case("signal-10", (1, 1, 1, 10**6), Pooling((1, 10), (1, 10), 0)),
+    Case("signal-10000", (1, 1, 1, 10**6), Pooling((1, 10**4), (1, 10**4), 0)),
+    Case("long-row", (1, 1, 1, 4 * 10**6), Resizing((1, 2), "linear"), ("plain JAX",)),
 ]
 
 # Other shapes of the same kinds, to show whether the speed carries over

@@ -1,10 +1,12 @@
 """Our Ops and each peer's, as calls that take no arguments and return when done.
 
-A contender is given a cotangent ``g`` if it is to compute the gradient too.
+A contender is given its data in its own layout, and a cotangent ``g`` if it is to compute
+the gradient too.
 """
 
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +15,6 @@ import pytensor
 import pytensor.tensor as pt
 from bench.cases import Pooling, Resizing
 from pytensor.gradient import pullback
-from pytensor.tensor.pool import pool_2d
-from pytensor.tensor.resize import resize
 
 
 Call = Callable[[], Sequence[Any]]
@@ -26,6 +26,18 @@ class Peer(NamedTuple):
     modules: list[str]
     has_gradient: bool = True
     backends: tuple[str, ...] = ("jax", "numba")
+    channels_last: bool = False
+    has_gpu: bool = True
+    #: Turns a result into a NumPy array in the peer's layout, outside the timing
+    read: Callable[[Any], np.ndarray] = np.asarray
+
+
+def on_gpu(backend: str) -> bool:
+    if backend != "jax":
+        return False
+    import jax
+
+    return bool(jax.default_backend() == "gpu")
 
 
 def threads(backend: str) -> int:
@@ -36,10 +48,11 @@ def threads(backend: str) -> int:
     return len(cores(0)) if cores else os.cpu_count() or 1
 
 
-def layer(op: Operation, x: Any) -> Any:
+def layer(op: Operation, x: Any, channels_last: bool = False) -> Any:
+    axes = (-3, -2) if channels_last else (-2, -1)
     if isinstance(op, Pooling):
-        return pool_2d(x, op.ws, op.stride, op.padding)
-    return resize(x, op.scale, op.mode)
+        return pt.pool_2d(x, op.ws, op.stride, op.padding, op.mode, axes=axes)
+    return pt.resize_2d(x, op.scale, op.mode, axes=axes)
 
 
 def compiled(
@@ -71,10 +84,13 @@ def plain_jax(op: Operation, x: np.ndarray, g: np.ndarray | None, backend: str) 
 
     def value(x: Any) -> Any:
         if isinstance(op, Resizing):
-            size = [round(n * op.scale) for n in x.shape[2:]]
-            return jax.image.resize(x, (*x.shape[:2], *size), op.mode, antialias=False)
-        window, stride = (1, 1, op.ws, op.ws), (1, 1, op.stride, op.stride)
+            shape = (*x.shape[:2], *op.size(x.shape))
+            return jax.image.resize(x, shape, op.mode, antialias=False)
+        window, stride = ((1, 1, *op.pair(name)) for name in ("ws", "stride"))
         padding = [(0, 0)] * 2 + [(op.padding, op.padding)] * 2
+        if op.mode == "average":
+            total = jax.lax.reduce_window(x, 0.0, jax.lax.add, window, stride, padding)
+            return total / np.float32(np.prod(window))
         return jax.lax.reduce_window(x, -np.inf, jax.lax.max, window, stride, padding)
 
     @jax.jit
@@ -88,17 +104,31 @@ def plain_jax(op: Operation, x: np.ndarray, g: np.ndarray | None, backend: str) 
     return lambda: [out.block_until_ready() for out in fn(*on_device)]
 
 
-def pytorch(op: Operation, x: np.ndarray, g: np.ndarray | None, backend: str) -> Call:
+def pytorch(
+    op: Operation,
+    x: np.ndarray,
+    g: np.ndarray | None,
+    backend: str,
+    channels_last: bool = False,
+) -> Call:
     import torch
-    from torch.nn.functional import interpolate, max_pool2d
+    from torch.nn.functional import avg_pool2d, interpolate, max_pool2d
+
+    device = "cuda" if on_gpu(backend) else "cpu"
+
+    def as_tensor(array: np.ndarray) -> Any:
+        tensor = torch.from_numpy(array).to(device)
+        # With these strides, an NCHW tensor is in the format torch.channels_last
+        return tensor.permute(0, 3, 1, 2) if channels_last else tensor
 
     torch.set_num_threads(threads(backend))
-    image = torch.from_numpy(x).requires_grad_(g is not None)
-    cotangent = None if g is None else torch.from_numpy(g)
+    image = as_tensor(x).requires_grad_(g is not None)
+    cotangent = None if g is None else as_tensor(g)
 
     def fn() -> list:
         if isinstance(op, Pooling):
-            out = max_pool2d(image, op.ws, op.stride, op.padding)
+            pool = max_pool2d if op.mode == "max" else avg_pool2d
+            out = pool(image, op.ws, op.stride, op.padding)
         else:
             mode = "bilinear" if op.mode == "linear" else op.mode
             out = interpolate(image, scale_factor=op.scale, mode=mode)
@@ -106,7 +136,12 @@ def pytorch(op: Operation, x: np.ndarray, g: np.ndarray | None, backend: str) ->
             return [out]
         return [out.detach(), *torch.autograd.grad(out, image, cotangent)]
 
-    return fn
+    def synchronised() -> list:
+        results = fn()
+        torch.cuda.synchronize()
+        return results
+
+    return synchronised if device == "cuda" else fn
 
 
 def onnx_runtime(op: Operation, x: np.ndarray, g: None, backend: str) -> Call:
@@ -116,15 +151,15 @@ def onnx_runtime(op: Operation, x: np.ndarray, g: None, backend: str) -> Call:
     constants = []
     if isinstance(op, Pooling):
         node = helper.make_node(
-            "MaxPool",
+            "MaxPool" if op.mode == "max" else "AveragePool",
             ["x"],
             ["y"],
-            kernel_shape=[op.ws] * 2,
-            strides=[op.stride] * 2,
+            kernel_shape=op.pair("ws"),
+            strides=op.pair("stride"),
             pads=[op.padding] * 4,
         )
     else:
-        scales = [1, 1, op.scale, op.scale]
+        scales = [1, 1, *np.broadcast_to(op.scale, 2).tolist()]
         constants = [helper.make_tensor("scales", TensorProto.FLOAT, [4], scales)]
         rule = "asymmetric" if op.mode == "nearest" else "half_pixel"
         node = helper.make_node(
@@ -158,6 +193,14 @@ def onnx_runtime(op: Operation, x: np.ndarray, g: None, backend: str) -> Call:
 PEERS = {
     # It has no setting for one thread
     "plain JAX": Peer(plain_jax, ["jax"], backends=("jax",)),
-    "PyTorch": Peer(pytorch, ["torch"]),
-    "ONNX Runtime": Peer(onnx_runtime, ["onnx", "onnxruntime"], has_gradient=False),
+    "PyTorch": Peer(pytorch, ["torch"], read=lambda out: out.cpu().numpy()),
+    "PyTorch, last": Peer(
+        partial(pytorch, channels_last=True),
+        ["torch"],
+        channels_last=True,
+        read=lambda out: out.permute(0, 2, 3, 1).cpu().numpy(),
+    ),
+    "ONNX Runtime": Peer(
+        onnx_runtime, ["onnx", "onnxruntime"], has_gradient=False, has_gpu=False
+    ),
 }

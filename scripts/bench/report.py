@@ -3,24 +3,48 @@
 from pathlib import Path
 from statistics import geometric_mean
 
+from bench.contenders import Peer
 from bench.measure import Row
 
 
-def ratios(rows: list[Row], peer: str) -> dict[str, float]:
-    return {row.name: row.peers[peer] / row.ours for row in rows if peer in row.peers}
+HEADLINE = "Best of each"
 
 
-def table(rows: list[Row], peers: list[str]) -> str:
-    columns = [ratios(rows, peer) for peer in peers]
-    lines = [["Case", "Ours, ms", "Copy, ms", "Compile, s", *peers]]
+def ratios(rows: list[Row], peers: dict[str, Peer]) -> dict[str, dict[str, float]]:
+    """For each column, the ratio of each row that has one.
+
+    A peer is set against ours in its own layout. The headline is PyTorch's faster layout
+    against our faster one.
+    """
+    columns = {}
+    if both := [name for name in peers if name.startswith("PyTorch")]:
+        columns[HEADLINE] = {
+            row.name: min(row.peers[name] for name in both)
+            / min(row.ours, row.ours_last)
+            for row in rows
+        }
+    for name, peer in peers.items():
+        columns[name] = {
+            row.name: row.peers[name]
+            / (row.ours_last if peer.channels_last else row.ours)
+            for row in rows
+            if name in row.peers
+        }
+    return {name: column for name, column in columns.items() if column}
+
+
+def table(rows: list[Row], peers: dict[str, Peer]) -> str:
+    columns = ratios(rows, peers)
+    lines = [["Case", "NCHW, ms", "Last, ms", "Copy, ms", "Compile, s", *columns]]
     for row in rows:
-        times = [row.ours * 1e3, row.copy * 1e3, row.compile]
-        gains = [f"{c[row.name]:.2f}x" if row.name in c else "" for c in columns]
+        times = [row.ours * 1e3, row.ours_last * 1e3, row.copy * 1e3, row.compile]
+        gains = [
+            f"{c[row.name]:.2f}x" if row.name in c else "" for c in columns.values()
+        ]
         lines.append([row.name, *(f"{t:.2f}" for t in times), *gains])
     for label, summary in ("Geometric mean", geometric_mean), ("Lowest", min):
-        lines.append(
-            [label, "", "", "", *(f"{summary(c.values()):.2f}x" for c in columns)]
-        )
+        summaries = [f"{summary(c.values()):.2f}x" for c in columns.values()]
+        lines.append([label, "", "", "", "", *summaries])
 
     first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
     lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in widths)])
@@ -30,14 +54,15 @@ def table(rows: list[Row], peers: list[str]) -> str:
     )
 
 
-def chart(rows: list[Row], peers: list[str], title: str, path: Path) -> None:
+def chart(rows: list[Row], peers: dict[str, Peer], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 2 + 0.3 * len(rows)), layout="constrained")
     axes = figure.subplots()
     names = [row.name for row in rows]
-    for peer, marker in zip(peers, "osD", strict=False):
-        gains = ratios(rows, peer)
+    for (peer, gains), marker in zip(
+        ratios(rows, peers).items(), "os^vD", strict=False
+    ):
         axes.plot([*gains.values()], [*map(names.index, gains)], marker, label=peer)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xscale("log", base=2)
@@ -49,5 +74,5 @@ def chart(rows: list[Row], peers: list[str], title: str, path: Path) -> None:
         title=title, xlabel="Peer's time over ours (right of the line: we are faster)"
     )
     if peers:
-        figure.legend(loc="outside lower center", ncols=len(peers))
+        figure.legend(loc="outside lower center", ncols=3)
     figure.savefig(path, dpi=120)

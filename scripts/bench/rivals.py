@@ -20,15 +20,17 @@ def symbolic_layer(op: Operation, x: Any) -> Any:
                 shape[axis] = op.padding
                 border = pt.full(shape, np.float32(-np.inf))
                 x = pt.concatenate([border, x, border], axis)
-            span = n + 2 * op.padding - op.ws + 1
-            taps = [x[(*lead, slice(t, t + span, op.stride))] for t in range(op.ws)]
-            x = reduce(pt.maximum, taps)
+            size, stride = op.pair("ws")[axis - 2], op.pair("stride")[axis - 2]
+            span = n + 2 * op.padding - size + 1
+            taps = [x[(*lead, slice(t, t + span, stride))] for t in range(size)]
+            x = reduce(pt.maximum, taps) if op.mode == "max" else pt.add(*taps) / size
             continue
-        outputs = np.arange(round(n * op.scale))
+        scale = np.broadcast_to(op.scale, 2)[axis - 2]
+        outputs = np.arange(round(n * scale))
         if op.mode == "nearest":
-            x = x[(*lead, (outputs / op.scale).astype(int))]
+            x = x[(*lead, (outputs / scale).astype(int))]
         else:
-            position = ((outputs + 0.5) / op.scale - 0.5).clip(0, n - 1)
+            position = ((outputs + 0.5) / scale - 0.5).clip(0, n - 1)
             low, high = (
                 x[(*lead, f(position).astype(int))] for f in (np.floor, np.ceil)
             )
@@ -44,27 +46,19 @@ def symbolic(op: Operation, x: np.ndarray, g: np.ndarray | None, backend: str) -
 def pytensor_ml(
     op: Operation, x: np.ndarray, g: np.ndarray | None, backend: str
 ) -> Call:
-    """On channels-last data, which is its layout. Only views are transposed back."""
     from pytensor_ml.layers import MaxPool2D, Upsample2D
 
     if isinstance(op, Pooling):
         layer = MaxPool2D(kernel_size=op.ws, stride=op.stride, padding=op.padding)
     else:
-        size = [round(n * op.scale) for n in x.shape[2:]]
+        size = op.size(np.moveaxis(x, -1, 1).shape)
         layer = Upsample2D(
             size=size, mode="bilinear" if op.mode == "linear" else op.mode
         )
-
-    def last(a: np.ndarray) -> np.ndarray:
-        return np.moveaxis(a, 1, -1).copy()
-
-    call = compiled(
-        layer, backend, last(x), None if g is None else last(g), static=True
-    )
-    return lambda: [np.asarray(out).transpose(0, 3, 1, 2) for out in call()]
+    return compiled(layer, backend, x, g, static=True)
 
 
 RIVALS = {
     "symbolic graph": Peer(symbolic, ["pytensor"]),
-    "pytensor-ml": Peer(pytensor_ml, ["pytensor_ml"]),
+    "pytensor-ml": Peer(pytensor_ml, ["pytensor_ml"], channels_last=True),
 }

@@ -4,20 +4,24 @@ import pytest
 from bench.cases import Case, Pooling, Resizing
 from bench.contenders import PEERS, Peer
 from bench.measure import Row, measure
-from bench.report import chart, table
+from bench.report import HEADLINE, chart, ratios, table
 from bench.rivals import RIVALS
 
 
-@pytest.mark.parametrize("op", [Pooling(3, 2, 1), Resizing(2, "linear")])
+@pytest.mark.parametrize(
+    "op", [Pooling(3, 2, 1), Pooling(2, 2, 0, "average"), Resizing(2, "linear")]
+)
 def test_row_reaches_table_and_chart(op, tmp_path):
+    """The whole pipeline runs, with each peer's result checked."""
     peers = {name: (PEERS | RIVALS)[name] for name in ("plain JAX", "symbolic graph")}
     row = measure(Case("small", (1, 2, 6, 6), op), True, "jax", peers, 1)
-    assert "| small + grad " in table([row], [*peers])
-    chart([row], [*peers], "Title", tmp_path / "chart.png")
+    assert "| small + grad " in table([row], peers)
+    chart([row], peers, "Title", tmp_path / "chart.png")
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_wrong_result_is_not_timed():
+    """A peer that computes something else stops the benchmark."""
     wrong = Peer(lambda *args: lambda: [np.zeros((1, 1, 2, 2))], [])
     case = Case("small", (1, 1, 4, 4), Pooling(2, 2, 0))
     with pytest.raises(AssertionError, match="small, wrong"):
@@ -25,6 +29,17 @@ def test_wrong_result_is_not_timed():
 
 
 def test_summary():
-    rows = [Row("a", 1, 0, 0, {"peer": 8}), Row("b", 2, 0, 0, {"peer": 1})]
-    mean, lowest = table(rows, ["peer"]).splitlines()[-2:]
+    """The last two lines are the geometric mean and the lowest ratio."""
+    rows = [Row("a", 1, 9, 0, 0, {"peer": 8}), Row("b", 2, 9, 0, 0, {"peer": 1})]
+    mean, lowest = table(rows, {"peer": Peer(None, [])}).splitlines()[-2:]
     assert mean.endswith(" 2.00x |") and lowest.endswith(" 0.50x |")
+
+
+def test_headline_takes_the_faster_layout_of_each_side():
+    """Each other column compares within one layout."""
+    row = Row("a", 2, 4, 0, 0, {"PyTorch": 10, "PyTorch, last": 3})
+    assert ratios([row], PEERS) == {
+        HEADLINE: {"a": 1.5},
+        "PyTorch": {"a": 5},
+        "PyTorch, last": {"a": 0.75},
+    }
