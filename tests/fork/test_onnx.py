@@ -12,7 +12,7 @@ import pytensor
 from pytensor.tensor.pool import pool_2d
 from pytensor.tensor.resize import resize
 from pytensor.tensor.spatial.scales import simplest_fraction
-from tests.fork.utils import BACKENDS
+from tests.fork.utils import BACKENDS, uncompiled
 from tests.tensor.spatial_utils import variable_like
 
 
@@ -137,7 +137,8 @@ def test_conformance(cases, backend):
     inputs = [variable_like(data) for _, _, data, _ in cases]
     outputs = [layer(x) for x, (_, layer, _, _) in zip(inputs, cases)]
     fn = pytensor.function(inputs, outputs, mode=backend)
-    results = fn(*(data for _, _, data, _ in cases))
+    with uncompiled(backend):
+        results = fn(*(data for _, _, data, _ in cases))
     for result, (case, _, _, expected) in zip(results, cases, strict=True):
         # ONNX's averages are summed in float32, or written out to four decimals
         rtol, atol = (case.rtol, case.atol) if "average" in case.name else (1e-6, 0)

@@ -1,6 +1,5 @@
 """Seeded property tests. A back end inherits them by joining `BACKENDS`."""
 
-from contextlib import ExitStack
 from fractions import Fraction
 
 import numpy as np
@@ -8,7 +7,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.fork.utils import BACKENDS, run_python
+from tests.fork.utils import BACKENDS, run_python, uncompiled
 from tests.tensor.spatial.pool_cases import REDUCTIONS
 from tests.tensor.spatial.pool_checks import check_pool
 from tests.tensor.spatial.pool_reference import windows
@@ -27,7 +26,7 @@ from tests.tensor.spatial_utils import (
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
 
 # Every example is a compilation, so the slow compilers get few, each on several arrays
-EXAMPLES = {"FAST_COMPILE": 200, "JAX": 20, "NUMBA": 6, "PYTORCH": 24, "MLX": 12}
+EXAMPLES = {"FAST_COMPILE": 200, "JAX": 20, "NUMBA": 6, "PYTORCH": 24, "MLX": 24}
 
 
 def holds(backend, strategy, check, examples):
@@ -38,12 +37,7 @@ def holds(backend, strategy, check, examples):
         deadline=None,
         phases=[Phase.generate],
     )
-    with ExitStack() as stack:
-        if backend == "PYTORCH":
-            import torch
-
-            # The kernels are never traced, so compiling their calls would only take time
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+    with uncompiled(backend):
         seeded(given(strategy)(lambda case: check(*case)))()
 
 
@@ -187,9 +181,11 @@ def test_range_under_float32(backend):
     code = """
     import sys
     from tests.fork.test_properties import check_range
+    from tests.fork.utils import uncompiled
     from tests.tensor.spatial.resize_checks import check_flat_images
 
-    check_flat_images(sys.argv[1], "float32")
+    with uncompiled(sys.argv[1]):
+        check_flat_images(sys.argv[1], "float32")
     check_range(sys.argv[1], ["float32"])
     """
     run_python(code, backend, flags="floatX=float32")

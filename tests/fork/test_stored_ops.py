@@ -20,7 +20,7 @@ from pytensor.tensor.pool import (
 )
 from pytensor.tensor.resize import Resize, ResizeGrad, resize
 from pytensor.tensor.spatial import OutputSize
-from tests.fork.utils import BACKENDS
+from tests.fork.utils import BACKENDS, uncompiled
 from tests.tensor.spatial_utils import PLAIN, assert_close, sample
 
 
@@ -106,7 +106,8 @@ def test_stored_graph_runs(backend):
     inputs, outputs = load("stored_graph.pickle")
     nodes = {v.owner for v in ancestors(outputs) if v.owner}
     assert {len(n.inputs) for n in nodes if isinstance(n.op, OutputSize)} == {2, 4}
-    assert_same(backend, inputs, outputs, same_graph_today(*inputs))
+    with uncompiled(backend):
+        assert_same(backend, inputs, outputs, same_graph_today(*inputs))
 
 
 def test_stored_graph_can_be_built_on():

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from textwrap import dedent
@@ -27,6 +28,26 @@ from pytensor.gradient import pullback
 from pytensor.tensor.pool import pool_2d
 from pytensor.tensor.resize import resize
 """
+
+
+@contextmanager
+def uncompiled(backend):
+    """Run PyTorch and MLX an operation at a time, sparing a C++ compile for each case."""
+    if backend == "PYTORCH":
+        import torch
+
+        with torch.compiler.set_stance("force_eager"):
+            yield
+    elif backend == "MLX":
+        import mlx.core as mx
+
+        mx.disable_compile()
+        try:
+            yield
+        finally:
+            mx.enable_compile()
+    else:
+        yield
 
 
 def run_python(code, *args, flags="", **environment):

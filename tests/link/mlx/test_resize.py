@@ -1,5 +1,7 @@
 import pytest
 
+from pytensor.compile.mode import MLX, Mode
+from pytensor.link.mlx import MLXLinker
 from tests.tensor.spatial.graphs import TRANSFORMS, check_graphs, check_runtime_errors
 from tests.tensor.spatial.resize_cases import (
     HARD_CASES,
@@ -19,30 +21,41 @@ from tests.tensor.spatial.resize_checks import (
 
 pytest.importorskip("mlx.core")
 
+# On a CPU, `mx.compile` runs a C++ compiler for each fused kernel, so few tests use it
+EAGER = Mode(MLXLinker(use_compile=False), MLX.provided_optimizer)
+
+
+@pytest.mark.parametrize("name", ["nearest-odd-size", "float64-linear-odd-size"])
+def test_compiled(name):
+    """The kernels can be traced by `mx.compile`, and lose nothing to its fusion."""
+    arrays, arguments = HARD_CASES[name]
+    same_shape = [array for array in arrays if array.shape == arrays[0].shape]
+    check_resize("MLX", same_shape, **arguments)
+
 
 @pytest.mark.parametrize("name", WORKED_EXAMPLES)
 def test_worked_examples(name):
     """Values that can be checked by eye."""
-    check_worked_example("MLX", *WORKED_EXAMPLES[name])
+    check_worked_example(EAGER, *WORKED_EXAMPLES[name])
 
 
 @pytest.mark.parametrize("name", HARD_CASES)
 def test_hard_cases(name):
     """Awkward scales, dtypes and data give brute force's value, range and gradient."""
     arrays, arguments = HARD_CASES[name]
-    check_resize("MLX", arrays, **arguments)
+    check_resize(EAGER, arrays, **arguments)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_flat_images_stay_flat(dtype):
     """A flat image keeps its ties, white stays 255, and the greatest float stays finite."""
-    check_flat_images("MLX", dtype)
+    check_flat_images(EAGER, dtype)
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_in_larger_graphs(name):
     """The layer works under `vectorize`, forward mode and higher derivatives."""
-    check_graphs("MLX", *LAYERS[name], TRANSFORMS)
+    check_graphs(EAGER, *LAYERS[name], TRANSFORMS)
 
 
 def test_size_from_shape():
@@ -53,7 +66,7 @@ def test_size_from_shape():
 @pytest.mark.parametrize("mode", ["nearest", "linear"])
 def test_float16_gradient_accumulates_wider(mode):
     """A pixel's gradient counts more outputs than float16 can."""
-    check_float16_gradient("MLX", mode)
+    check_float16_gradient(EAGER, mode)
 
 
 @pytest.mark.parametrize("name", RUNTIME_ERRORS)
@@ -64,4 +77,4 @@ def test_runtime_errors(name):
 
 def test_mismatched_cotangent():
     """A cotangent of the wrong shape is refused, and not read out of bounds."""
-    check_mismatched_cotangent("MLX")
+    check_mismatched_cotangent(EAGER)
