@@ -378,9 +378,10 @@ def _vectorize_max_pool_derivative(
     shape = [
         (values if x.type.shape[axis] == 1 else x).shape[axis] for axis in range(ndim)
     ]
-    return op.make_node(
-        *(alloc(v, *op.with_size(shape, op.symbolic_size(v))) for v in (x, values))
-    )
+    broadcast: list[Any] = [
+        alloc(v, *op.with_size(shape, op.symbolic_size(v))) for v in (x, values)
+    ]
+    return op.make_node(*broadcast)
 
 
 def pool_2d(

@@ -77,7 +77,7 @@ def size_entries(size: Sequence[Any]) -> list[Any]:
     return [size[0][0], size[0][1]] if len(size) == 1 else list(size)
 
 
-def _static_entries(size: Sequence[TensorVariable]) -> list[int | None]:
+def _static_entries(size: Sequence[Any]) -> list[int | None]:
     entries = size_entries(size)
     match size[0].owner_op_and_inputs:
         # Constant folding does not see through a slice, as in ``x.shape[-2:]``

@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 MAX_LENGTH = 2**31 - 1
 
 # The positions of the height and the width that the Ops handle without a transpose
-CHANNELS_FIRST = (-2, -1)
-CHANNELS_LAST = (-3, -2)
+CHANNELS_FIRST: tuple[int, int] = (-2, -1)
+CHANNELS_LAST: tuple[int, int] = (-3, -2)
 
 PaddingLike = int | str | Sequence[int | Sequence[int]]
 

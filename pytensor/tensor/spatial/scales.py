@@ -9,7 +9,10 @@ from pytensor.tensor.spatial.size import checked_area, checked_length
 from pytensor.tensor.spatial.taps import Band, Sampling, mul_divmod
 
 
-NEAREST, NEAREST_EXACT, LINEAR, ANTIALIASED = range(4)
+NEAREST = 0
+NEAREST_EXACT = 1
+LINEAR = 2
+ANTIALIASED = 3
 
 # In place of a scale's numerator and denominator: the ratio of the two lengths
 BY_SIZE = (0, 0)

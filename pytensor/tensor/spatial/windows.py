@@ -45,17 +45,13 @@ def window_rules(
     ceil_mode: bool = False,
 ) -> tuple[WindowRule, WindowRule]:
     """The rules for the height and the width, given a result of `as_padding`."""
-    sides = (SAME, SAME) if padding == "same" else padding
-    rows, cols = (
-        WindowRule(
-            size[axis] or WHOLE_AXIS,
-            stride[axis] or WHOLE_AXIS,
-            *(side if isinstance(side, tuple) else (side, side)),  # type: ignore[arg-type]
-            ceil_mode and padding != "same",
-        )
-        for axis, side in enumerate(sides)
-    )
-    return rows, cols
+    def rule(axis: int) -> WindowRule:
+        sides: Any = SAME if padding == "same" else padding[axis]
+        before, after = sides if isinstance(sides, tuple) else (sides, sides)
+        lengths = size[axis] or WHOLE_AXIS, stride[axis] or WHOLE_AXIS
+        return WindowRule(*lengths, before, after, ceil_mode and padding != "same")
+
+    return rule(0), rule(1)
 
 
 def lay_windows(rule: WindowRule, input_length: int) -> Windows:

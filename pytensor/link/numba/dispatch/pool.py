@@ -43,7 +43,7 @@ def _choose_kernels(op: BasePool, node: Apply) -> tuple[Any, Any, tuple]:
     if small and (dtype.kind == "f" or isinstance(op, Pool)):
         return canvas, padding, canvas.unrolled(op.ws, op.stride)
     apart = all(
-        size == stride or (size is not None and size < stride)
+        (size or np.inf) <= (stride or np.inf)
         for size, stride in zip(op.ws, op.stride, strict=True)
     )
     return disjoint if apart else sliding, padding, ()
@@ -116,6 +116,7 @@ def numba_funcify_MaxPoolDerivative(
         step = min(piece_length(x, axis), piece_length(values, axis))
         for i in range(0, len(x), step):
             given = piece(values, i, step)
+            arrays: tuple
             if backward:
                 arrays = (piece(x, i, step), given, None)
             else:

@@ -152,11 +152,7 @@ class _Blocks:
             parts.append(_slide(xp, xp.one_pass(whole, pixels), axis, self.whole))
         if self.rest:
             parts.append(merged(self.rest, self.whole, outputs, pixels))
-        return (
-            _merge(xp, parts)
-            if not self.rest
-            else xp.one_pass(partial(_merge, xp), parts)
-        )  # type: ignore[no-any-return]
+        return xp.one_pass(partial(_merge, xp), parts) if self.rest else parts[0]
 
     def spread(self, xp: Namespace, keys: Array, best: Array, shares: Array) -> Array:
         """Give each pixel the shares of the windows for whose maximum it ties.

@@ -103,7 +103,7 @@ def size_of(shape: tuple, axis: int) -> tuple:
 @jitable
 def with_size(shape: tuple, axis: int, size: tuple) -> Any:
     height = len(shape) + axis
-    return tuple_setitem(tuple_setitem(shape, height, size[0]), height + 1, size[1])
+    return tuple_setitem(tuple_setitem(shape, height, size[0]), height + 1, size[1])  # type: ignore[call-arg]
 
 
 @jitable

@@ -93,7 +93,7 @@ def _layout(rows: Windows, cols: Windows, channels: int) -> Layout:
 def _offsets(taps: tuple, stride: int, phase_step: int, block_step: int) -> tuple:
     for tap in range(len(taps)):
         offset = tap % stride * phase_step + tap // stride * block_step
-        taps = tuple_setitem(taps, tap, offset)
+        taps = tuple_setitem(taps, tap, offset)  # type: ignore[call-arg]
     return taps
 
 

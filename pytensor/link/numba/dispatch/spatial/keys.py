@@ -21,11 +21,11 @@ def to_key(pixel: Any, merge_zeros: bool) -> Any:
     """The key of a pixel. Unless ``merge_zeros``, that of ``-0.0`` is below zero's."""
 
 
-def from_key(key: Any, like: np.ndarray) -> Any:
+def from_key(key: Any, like: Any) -> Any:
     """The pixel for a key, in the dtype of an array. Padding gives the lowest value."""
 
 
-@overload(to_key, jit_options={"_nrt": False})
+@overload(to_key)
 def _to_key(pixel: Any, merge_zeros: bool) -> Callable:
     limits = key_range(as_dtype(pixel))
     key_type, pixel_type = limits.dtype.type, as_dtype(pixel).type
@@ -44,8 +44,8 @@ def _to_key(pixel: Any, merge_zeros: bool) -> Callable:
     return of_float if isinstance(pixel, types.Float) else of_integer
 
 
-@overload(from_key, jit_options={"_nrt": False})
-def _from_key(key: Any, like: np.ndarray) -> Callable:
+@overload(from_key)
+def _from_key(key: Any, like: Any) -> Callable:
     dtype = as_dtype(like.dtype)
     limits = key_range(dtype)
     key_type, pixel_type = limits.dtype.type, dtype.type
@@ -58,7 +58,7 @@ def _from_key(key: Any, like: np.ndarray) -> Callable:
     greatest, sign_shift = key_type(limits.max), limits.bits - 1
     lowest = np.array(-np.inf, dtype).view(key_type)[()] ^ greatest
 
-    def to_float(key: Any, like: np.ndarray) -> Any:
+    def to_float(key: Any, like: Any) -> Any:
         key = max(key, lowest)
         return key_type(key ^ (key_type(key >> sign_shift) & greatest)).view(pixel_type)
 

@@ -37,7 +37,7 @@ MAX_PAIRED_CHANNELS = 7
 
 
 class Taps(NamedTuple):
-    """Output ``i`` weighs ``count[i]`` pixels from ``first[i]`` on.
+    """Output ``i`` weighs ``counts[i]`` pixels from ``first[i]`` on.
 
     Its weights are ``step`` apart from ``weights[start[i]]`` on. Equal weights are stored
     once, so a table is never much longer than its axis. The outputs that are ``padded``
@@ -47,7 +47,7 @@ class Taps(NamedTuple):
     pixels: int
     most: int
     first: np.ndarray
-    count: np.ndarray
+    counts: np.ndarray
     start: np.ndarray
     step: int
     weights: np.ndarray
@@ -90,7 +90,7 @@ def _pair(taps: Taps, i: int, tap: int) -> tuple[int, int, float, float]:
     A last, odd pixel is given twice at half its weight, since zero times infinity is NaN.
     """
     pixel, slot = taps.first[at(i)] + tap, taps.start[at(i)] + tap * taps.step
-    if tap + 1 < taps.count[at(i)]:
+    if tap + 1 < taps.counts[at(i)]:
         return (
             pixel,
             pixel + 1,
@@ -141,7 +141,7 @@ def _mix(
     position: int,
 ) -> None:
     """Compute output ``i``, where each pixel is a run of ``length`` elements."""
-    count = taps.count[at(i)]
+    count = taps.counts[at(i)]
     if count == 0:
         fill(target, position, position + length, 0.0)
     simple = count <= 2 and not taps.padded[at(i)]
@@ -171,7 +171,7 @@ def _pair_tables(cols: Taps, channels: int, sweeps: int) -> tuple:
     for sweep in range(sweeps):
         for i in range(len(cols.first)):
             pair = (cols.pixels, cols.pixels, 0.0, 0.0)
-            if 2 * sweep < cols.count[i]:
+            if 2 * sweep < cols.counts[i]:
                 pair = _pair(cols, i, 2 * sweep)
             for channel in range(channels):
                 element = i * channels + channel
@@ -228,7 +228,7 @@ def resample(
     for origin in range(0, len(x), rows.pixels * row_length):
         done = 0  # The input rows before this one have been resampled, or skipped
         for i in range(height):
-            if rows.count[i] == 0:
+            if rows.counts[i] == 0:
                 fill(out, position, position + width, 0.0)
             elif width_first:
                 # The last two resampled rows are kept, each in the half of its parity
