@@ -8,8 +8,6 @@ from shapes and constants, and the copy runs in NumPy. Every other use keeps the
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from pytensor.compile import optdb
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp

@@ -1,7 +1,7 @@
 """Where windows lie along an axis, for pooling and convolution."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pytensor.tensor.spatial.size import SizeError, checked_area, checked_length
 
@@ -45,6 +45,7 @@ def window_rules(
     ceil_mode: bool = False,
 ) -> tuple[WindowRule, WindowRule]:
     """The rules for the height and the width, given a result of `as_padding`."""
+
     def rule(axis: int) -> WindowRule:
         sides: Any = SAME if padding == "same" else padding[axis]
         before, after = sides if isinstance(sides, tuple) else (sides, sides)

@@ -1,8 +1,10 @@
 import sys
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
+from numba import typeof, types
 
 from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
@@ -21,6 +23,7 @@ from pytensor.link.numba.dispatch.spatial import (
     with_size,
 )
 from pytensor.link.numba.dispatch.spatial.keys import key_range
+from pytensor.link.numba.dispatch.spatial.linking import flat, separately
 from pytensor.tensor.pool import (
     AveragePoolGrad,
     BasePool,
@@ -33,43 +36,63 @@ from pytensor.tensor.spatial.taps import transpose
 from pytensor.tensor.spatial.windows import lay_windows
 
 
-def _choose_kernels(op: BasePool, node: Apply) -> tuple[Any, Any, tuple]:
-    """The module whose algorithm suits the window, the key of padding, and unrolling."""
-    dtype = node.inputs[0].type.numpy_dtype
-    limits = key_range(dtype)
-    padding = limits.dtype.type(limits.min)
-    small = all(size is not None and size <= canvas.MAX_WINDOW for size in op.ws)
+# Where windows do not overlap, those of more pixels than this are read in place
+SMALL_AREA = 16
+
+
+def _algorithms(op: BasePool, dtype: np.dtype) -> tuple[ModuleType, ModuleType]:
+    """The kernels that suit the window, and those for an image that has only one."""
+    height, width = (size or np.inf for size in op.ws)
+    apart = height <= (op.stride[0] or np.inf) and width <= (op.stride[1] or np.inf)
     # On a canvas, padding would tie with an integer's lowest value
-    if small and (dtype.kind == "f" or isinstance(op, Pool)):
-        return canvas, padding, canvas.unrolled(op.ws, op.stride)
-    apart = all(
-        (size or np.inf) <= (stride or np.inf)
-        for size, stride in zip(op.ws, op.stride, strict=True)
+    fits_canvas = dtype.kind == "f" or isinstance(op, Pool)
+    if apart and (height * width > SMALL_AREA or not fits_canvas):
+        return disjoint, disjoint
+    if fits_canvas and max(height, width) <= canvas.MAX_WINDOW:
+        return canvas, canvas
+    return sliding, disjoint
+
+
+def _funcify_kernel(op: BasePool, node: Apply, name: str) -> Callable:
+    """A function of a tuple of flat inputs, the image's shape, and the flat output."""
+    rules, axis, dtype = op.rules, op.axes[0], node.inputs[0].type.numpy_dtype
+    padding = key_range(dtype).dtype.type(key_range(dtype).min)
+    windows = typeof(lay_windows(rules[0], 1))
+    signature = (
+        *(flat(x.type.numpy_dtype, readonly=True) for x in node.inputs),
+        *(windows, windows, types.int64, typeof(padding)),
+        flat(node.out.type.numpy_dtype),
     )
-    return disjoint if apart else sliding, padding, ()
+    for_many, for_one = (
+        separately(getattr(module, name), *signature)
+        for module in _algorithms(op, dtype)
+    )
+
+    @njit
+    def kernel(inputs: tuple, shape: tuple, out: np.ndarray) -> None:
+        rows = lay_windows(rules[0], shape[axis])
+        cols = lay_windows(rules[1], shape[axis + 1])
+        args = (*inputs, rows, cols, channels_of(shape, axis), padding, out)
+        if rows.output_length == cols.output_length == 1:
+            for_one(args)
+        else:
+            for_many(args)
+
+    return kernel
 
 
 def _funcify_max_pool(op: Pool, node: Apply) -> Callable:
-    size_rule, rules, axis = compile_rule(op.size_rule), op.rules, op.axes[0]
-    kernels, padding, unroll = _choose_kernels(op, node)
-    kernel, one_window = kernels.max_pool, disjoint.max_pool
+    size_rule, axis = compile_rule(op.size_rule), op.axes[0]
+    kernel = _funcify_kernel(op, node, "max_pool")
 
     @njit
     def max_pool(x: np.ndarray) -> np.ndarray:
-        size, channels = size_of(x.shape, axis), channels_of(x.shape, axis)
-        pooled = size_rule(size)
+        pooled = size_rule(size_of(x.shape, axis))
         out = np.empty(with_size(x.shape, axis, pooled), x.dtype)
-        if out.size == 0:
-            return out
-        rows, cols = lay_windows(rules[0], size[0]), lay_windows(rules[1], size[1])
-        step = piece_length(x, axis)
-        for i in range(0, len(x), step):
-            result = piece(out, i, step)
-            args = (piece(x, i, step), rows, cols, channels, padding, unroll, result)
-            if pooled == (1, 1):
-                one_window(*args)
-            else:
-                kernel(*args)
+        if out.size:
+            step = piece_length(x, axis)
+            for i in range(0, len(x), step):
+                kernel((piece(x, i, step),), x.shape, piece(out, i, step))
         return out
 
     return max_pool
@@ -98,34 +121,19 @@ def numba_funcify_Pool(op: Pool, node: Apply, **kwargs: Any) -> tuple:
 def numba_funcify_MaxPoolDerivative(
     op: MaxPoolGrad | MaxPoolPushforward, node: Apply, **kwargs: Any
 ) -> tuple:
-    size_rule, rules, axis = compile_rule(op.size_rule), op.rules, op.axes[0]
-    kernels, padding, unroll = _choose_kernels(op, node)
-    kernel, one_window = kernels.derivative, disjoint.derivative
-    backward = op.transpose
+    size_rule, axis, backward = compile_rule(op.size_rule), op.axes[0], op.transpose
+    kernel = _funcify_kernel(op, node, "pullback" if backward else "pushforward")
 
     @njit
     def max_pool_derivative(x: np.ndarray, values: np.ndarray) -> np.ndarray:
-        size, channels = size_of(x.shape, axis), channels_of(x.shape, axis)
-        pooled = size_rule(size)
-        pooled_shape = with_size(x.shape, axis, pooled)
-        check_shape(values.shape, pooled_shape if backward else x.shape)
-        out = np.empty(x.shape if backward else pooled_shape, values.dtype)
-        if out.size == 0:
-            return out
-        rows, cols = lay_windows(rules[0], size[0]), lay_windows(rules[1], size[1])
-        step = min(piece_length(x, axis), piece_length(values, axis))
-        for i in range(0, len(x), step):
-            given = piece(values, i, step)
-            arrays: tuple
-            if backward:
-                arrays = (piece(x, i, step), given, None)
-            else:
-                arrays = (piece(x, i, step), None, given)
-            args = (*arrays, rows, cols, channels, padding, unroll, piece(out, i, step))
-            if pooled == (1, 1):
-                one_window(*args)
-            else:
-                kernel(*args)
+        pooled = with_size(x.shape, axis, size_rule(size_of(x.shape, axis)))
+        check_shape(values.shape, pooled if backward else x.shape)
+        out = np.empty(x.shape if backward else pooled, values.dtype)
+        if out.size:
+            step = min(piece_length(x, axis), piece_length(values, axis))
+            for i in range(0, len(x), step):
+                inputs = piece(x, i, step), piece(values, i, step)
+                kernel(inputs, x.shape, piece(out, i, step))
         return out
 
     return max_pool_derivative, cache_key(op, node, sys.modules[__name__])

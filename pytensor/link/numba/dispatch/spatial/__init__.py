@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import partial
 from hashlib import sha256
 from inspect import getmodule, getsource
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -21,6 +20,7 @@ from pytensor.graph.op import Op
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch import basic as numba_basic
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+from pytensor.link.numba.dispatch.spatial.linking import SHARED_SOURCE
 from pytensor.tensor.spatial import OutputSize, size, taps, windows
 
 
@@ -36,23 +36,12 @@ at = np.uint64
 PIECE = 2**20
 ALL = 2**62
 
-_SHARED_SOURCE = sha256(
-    b"".join(
-        path.read_bytes()
-        for module in (size.__file__, __file__)
-        for path in sorted(Path(module).parent.glob("*.py"))
-    )
-).hexdigest()
-
 
 def cache_key(op: Op, node: Apply, *modules: ModuleType | None) -> str:
-    """Numba's cache does not see the source, so the key holds all that is compiled.
-
-    That is the geometry, this package, the Op's own module and ``modules``.
-    """
+    """A key that changes with the shared source, the Op's module and ``modules``."""
     sources = [getsource(m) for m in (getmodule(op), *modules) if m is not None]
     dtypes = [variable.type.dtype for variable in (*node.inputs, *node.outputs)]
-    return sha256(repr((str(op), dtypes, _SHARED_SOURCE, sources)).encode()).hexdigest()
+    return sha256(repr((str(op), dtypes, SHARED_SOURCE, sources)).encode()).hexdigest()
 
 
 def njit(function: Callable) -> Callable:

@@ -5,21 +5,18 @@ are copied to a flat canvas that holds the padding too, with one sheet for each 
 the row and of the column within the stride. Each offset in the window is then a fixed
 offset in the canvas, and a pass is one long loop with unit stride. A pass also computes a
 few positions between the rows, which are no windows and are not copied out.
-
-The number of taps and of phases are lengths of tuples, so the compiler unrolls them.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.tuple import tuple_setitem
 
 from pytensor.link.numba.dispatch.spatial import at, fill, jitable, leaf
 from pytensor.link.numba.dispatch.spatial.keys import from_key, to_key
 from pytensor.tensor.spatial.windows import Windows
 
 
-# The longest side of a window. The work per pixel, and the compile time, grow with it.
+# The longest side of a window. The work per pixel grows with it.
 MAX_WINDOW = 16
 # The elements in a strip's canvas, so that it and the arrays beside it stay in the cache
 STRIP = 2**12
@@ -28,9 +25,9 @@ STRIP = 2**12
 class Layout(NamedTuple):
     """Where a strip lies in the canvas.
 
-    A row of pixels is dealt out to the sheets in two parts. ``dense_count`` times, one
-    element goes to each sheet in turn. Then each row of ``runs`` gives the place, in the
-    row and in the canvas, of the channels of one more pixel.
+    A row of pixels is dealt out in two parts. With a stride of 1 or 2, a dense stretch
+    of it gives ``dense_count`` elements to each sheet. Then each pair in ``runs`` gives
+    the place, in the image's row and in the canvas's, of the channels of one more pixel.
     """
 
     rows: Windows
@@ -40,15 +37,13 @@ class Layout(NamedTuple):
     depth: int  # Rows of a sheet
     pitch: int  # Elements in a row of a sheet
     row_phases: int
+    phases: int
     dense_pixel: int
     dense_position: int
     dense_count: int
     runs: np.ndarray
-
-
-def unrolled(ws: tuple, stride: tuple) -> tuple:
-    """Tuples with an item for each tap of a column and of a row, and each column phase."""
-    return (0,) * ws[0], (0,) * ws[1], (0,) * min(ws[1], stride[1])
+    down: np.ndarray  # The offsets of a window's rows, and of its columns
+    across: np.ndarray
 
 
 @jitable
@@ -57,23 +52,28 @@ def _layout(rows: Windows, cols: Windows, channels: int) -> Layout:
     blocks = cols.output_length + (cols.size - 1) // cols.stride
     halo, pitch = (rows.size - 1) // rows.stride, blocks * channels
     # The halo is loaded again for the next strip, so it must not be most of the canvas
-    strip = max(STRIP // (pitch * phases * row_phases), 4 * halo, 1)
+    strip = max(max(STRIP // (pitch * phases * row_phases), 4 * halo), 1)
     strip = min(strip, rows.output_length)
+    sheet = (strip + halo) * pitch
+
+    down, across = np.empty(rows.size, np.int64), np.empty(cols.size, np.int64)
+    for tap in range(rows.size):
+        down[tap] = tap % rows.stride * phases * sheet + tap // rows.stride * pitch
+    for tap in range(cols.size):
+        across[tap] = tap % cols.stride * sheet + tap // cols.stride * channels
 
     first = stop = 0
-    if cols.stride == 1 or (channels == 1 and cols.stride == phases):
+    if cols.stride == 1 or (cols.stride == phases == 2 and channels == 1):
         first = -(-cols.before // cols.stride)
         stop = max(min((cols.before + cols.input_length) // cols.stride, blocks), first)
-    runs, count = (
-        np.empty((cols.input_length - (stop - first) * phases, 2), np.int64),
-        0,
-    )
+    runs = np.empty(2 * (cols.input_length - (stop - first) * phases), np.int64)
+    used = 0
     for pixel in range(cols.input_length):
         block, phase = divmod(pixel + cols.before, cols.stride)
         if phase < phases and block < blocks and not first <= block < stop:
-            runs[count, 0] = pixel * channels
-            runs[count, 1] = phase * (strip + halo) * pitch + block * channels
-            count += 1
+            runs[used] = pixel * channels
+            runs[used + 1] = phase * sheet + block * channels
+            used += 2
     return Layout(
         rows,
         cols,
@@ -82,19 +82,14 @@ def _layout(rows: Windows, cols: Windows, channels: int) -> Layout:
         strip + halo,
         pitch,
         row_phases,
+        phases,
         (first * cols.stride - cols.before) * channels,
         first * channels,
         (stop - first) * channels,
-        runs[:count],
+        runs[:used],
+        down,
+        across,
     )
-
-
-@leaf
-def _offsets(taps: tuple, stride: int, phase_step: int, block_step: int) -> tuple:
-    for tap in range(len(taps)):
-        offset = tap % stride * phase_step + tap // stride * block_step
-        taps = tuple_setitem(taps, tap, offset)  # type: ignore[call-arg]
-    return taps
 
 
 @leaf
@@ -110,7 +105,6 @@ def _load(
     origin: int,
     top: int,
     layout: Layout,
-    phases: tuple,
     padding: Any,
     canvas: np.ndarray,
 ) -> None:
@@ -120,40 +114,32 @@ def _load(
     for row_phase in range(layout.row_phases):
         for block in range(layout.depth):
             row = (top + block) * rows.stride + row_phase - rows.before
-            target = row_phase * len(phases) * sheet + block * pitch
+            target = row_phase * layout.phases * sheet + block * pitch
             if not 0 <= row < rows.input_length:
-                for phase in range(len(phases)):
+                for phase in range(layout.phases):
                     start = target + phase * sheet
                     fill(canvas, start, start + pitch, padding)
                 continue
             source = origin + row * width
-            pixel, position = (
-                source + layout.dense_pixel,
-                target + layout.dense_position,
-            )
-            for i in range(layout.dense_count):
-                for phase in range(len(phases)):
-                    value = image[at(pixel + i * len(phases) + phase)]
-                    canvas[at(position + phase * sheet + i)] = convert(
-                        value, merge_zeros
-                    )
-            for run in range(len(layout.runs)):
-                pixel = source + layout.runs[run, 0]
-                position = target + layout.runs[run, 1]
+            pixel, even = source + layout.dense_pixel, target + layout.dense_position
+            if layout.phases == 1:
+                for i in range(layout.dense_count):
+                    canvas[at(even + i)] = convert(image[at(pixel + i)], merge_zeros)
+            else:
+                for i in range(layout.dense_count):
+                    a, b = image[at(pixel + 2 * i)], image[at(pixel + 2 * i + 1)]
+                    canvas[at(even + i)] = convert(a, merge_zeros)
+                    canvas[at(even + sheet + i)] = convert(b, merge_zeros)
+            for run in range(0, len(layout.runs), 2):
+                pixel = source + layout.runs[at(run)]
+                place = target + layout.runs[at(run + 1)]
                 for i in range(channels):
-                    canvas[at(position + i)] = convert(
-                        image[at(pixel + i)], merge_zeros
-                    )
+                    canvas[at(place + i)] = convert(image[at(pixel + i)], merge_zeros)
 
 
 @leaf
 def _add_to_image(
-    canvas: np.ndarray,
-    origin: int,
-    top: int,
-    layout: Layout,
-    phases: tuple,
-    image: np.ndarray,
+    canvas: np.ndarray, origin: int, top: int, layout: Layout, image: np.ndarray
 ) -> None:
     """The transpose of `_load`."""
     rows, channels, pitch = layout.rows, layout.channels, layout.pitch
@@ -163,183 +149,186 @@ def _add_to_image(
             row = (top + block) * rows.stride + row_phase - rows.before
             if not 0 <= row < rows.input_length:
                 continue
-            source = row_phase * len(phases) * sheet + block * pitch
+            source = row_phase * layout.phases * sheet + block * pitch
             target = origin + row * width
-            pixel, position = (
-                target + layout.dense_pixel,
-                source + layout.dense_position,
-            )
-            for i in range(layout.dense_count):
-                for phase in range(len(phases)):
-                    value = canvas[at(position + phase * sheet + i)]
-                    image[at(pixel + i * len(phases) + phase)] += value
-            for run in range(len(layout.runs)):
-                pixel = target + layout.runs[run, 0]
-                position = source + layout.runs[run, 1]
+            pixel, even = target + layout.dense_pixel, source + layout.dense_position
+            if layout.phases == 1:
+                for i in range(layout.dense_count):
+                    image[at(pixel + i)] += canvas[at(even + i)]
+            else:
+                for i in range(layout.dense_count):
+                    a, b = canvas[at(even + i)], canvas[at(even + sheet + i)]
+                    image[at(pixel + 2 * i)] += a
+                    image[at(pixel + 2 * i + 1)] += b
+            for run in range(0, len(layout.runs), 2):
+                pixel = target + layout.runs[at(run)]
+                place = source + layout.runs[at(run + 1)]
                 for i in range(channels):
-                    image[at(pixel + i)] += canvas[at(position + i)]
+                    image[at(pixel + i)] += canvas[at(place + i)]
+
+
+# A sweep over the canvas costs more than a tap does, so each takes three taps
 
 
 @leaf
-def _maxima(
-    keys: np.ndarray, taps: tuple, start: int, stop: int, best: np.ndarray
-) -> None:
-    for i in range(start, stop):
-        greatest = keys[at(i)]
-        for tap in range(1, len(taps)):
-            greatest = max(greatest, keys[at(i + taps[tap])])
-        best[at(i)] = greatest
+def _maxima(keys: np.ndarray, taps: np.ndarray, length: int, best: np.ndarray) -> None:
+    last = len(taps) - 1
+    for tap in range(0, len(taps), 3):
+        a, b, c = taps[tap], taps[min(tap + 1, last)], taps[min(tap + 2, last)]
+        for i in range(length):
+            greatest = max(max(keys[at(i + a)], keys[at(i + b)]), keys[at(i + c)])
+            best[i] = max(greatest, best[i]) if tap else greatest
 
 
 @leaf
 def _sum_ties(
     keys: np.ndarray,
     values: np.ndarray | None,
-    taps: tuple,
-    start: int,
-    stop: int,
+    taps: np.ndarray,
+    length: int,
     best: np.ndarray,
     total: np.ndarray,
 ) -> None:
     """Sum ``values`` over each window's ties, or count them."""
-    zero, one = total.dtype.type(0), total.dtype.type(1)
-    for i in range(start, stop):
-        subtotal = zero
-        for tap in range(len(taps)):
-            value = one if values is None else values[at(i + taps[tap])]
-            subtotal += value if keys[at(i + taps[tap])] == best[at(i)] else zero
-        total[at(i)] = subtotal
+    zero, one, last = total.dtype.type(0), total.dtype.type(1), len(taps) - 1
+    for tap in range(0, len(taps), 3):
+        a, b, c = taps[tap], taps[min(tap + 1, last)], taps[min(tap + 2, last)]
+        for i in range(length):
+            u = one if values is None else values[at(i + a)]
+            v = one if values is None else values[at(i + b)]
+            w = one if values is None else values[at(i + c)]
+            u = u if keys[at(i + a)] == best[i] else zero
+            v = v if (keys[at(i + b)] == best[i]) & (b != a) else zero
+            w = w if (keys[at(i + c)] == best[i]) & (c != b) else zero
+            total[i] = u + v + w + total[i] if tap else u + v + w
 
 
 @leaf
 def _spread(
     keys: np.ndarray,
     shares: np.ndarray,
-    taps: tuple,
-    start: int,
-    stop: int,
+    taps: np.ndarray,
+    length: int,
     best: np.ndarray,
     total: np.ndarray,
 ) -> None:
-    """The transpose of `_sum_ties`: add each window's share to its ties."""
+    """The transpose of `_sum_ties`: give each window's share to its ties."""
     zero = total.dtype.type(0)
+    fill(total, 0, len(total), zero)
     for offset in taps:
-        for i in range(start, stop):
-            share = shares[at(i)]
+        for i in range(length):
+            share = shares[i]
             # Skipping the addition would make this a masked store, slow on AMD
-            total[at(i + offset)] += (
-                share if keys[at(i + offset)] == best[at(i)] else zero
-            )
+            total[at(i + offset)] += share if keys[at(i + offset)] == best[i] else zero
 
 
 @jitable
-def _full(length: int, value: Any) -> np.ndarray:
-    array = np.empty(length, type(value))
-    fill(array, 0, length, value)
-    return array
+def _canvases(layout: Layout, value: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For the pixels, for the lines that result from merging rows, and for the windows."""
+    sheet = layout.depth * layout.pitch
+    pixels = layout.row_phases * layout.phases * sheet
+    lines = pixels + layout.phases * sheet + layout.pitch
+    memory = np.empty(lines + sheet, type(value))
+    fill(memory, 0, len(memory), value)
+    return memory[:pixels], memory[pixels:lines], memory[lines:]
 
 
-@jitable
+@leaf
+def _extents(layout: Layout, top: int) -> tuple[int, int]:
+    """How far a strip's lines, and its windows, reach in their canvases."""
+    length = min(layout.strip, layout.rows.output_length - top) * layout.pitch
+    return (layout.phases - 1) * layout.depth * layout.pitch + length, length
+
+
 def max_pool(
     x: np.ndarray,
     rows: Windows,
     cols: Windows,
     channels: int,
     padding: Any,
-    unroll: tuple,
     out: np.ndarray,
 ) -> None:
-    layout, phases = _layout(rows, cols, channels), unroll[2]
-    pitch, sheet = layout.pitch, layout.depth * layout.pitch
-    down = _offsets(unroll[0], rows.stride, len(phases) * sheet, pitch)
-    across = _offsets(unroll[1], cols.stride, sheet, channels)
-    keys = _full(layout.row_phases * len(phases) * sheet, padding)
-    line_best = _full(len(phases) * sheet + pitch, padding)
-    best = _full(sheet, padding)
-
-    area, width = rows.input_length * cols.input_length, cols.output_length * channels
-    target = 0
-    for origin in range(0, len(x), area * channels):
+    layout = _layout(rows, cols, channels)
+    keys, line_best, best = _canvases(layout, padding)
+    window, width = 0, cols.output_length * channels
+    for origin in range(0, len(x), rows.input_length * cols.input_length * channels):
         for top in range(0, rows.output_length, layout.strip):
-            strip = min(layout.strip, rows.output_length - top)
-            _load(to_key, False, x, origin, top, layout, phases, padding, keys)
-            for start in range(0, len(phases) * sheet, sheet):
-                _maxima(keys, down, start, start + strip * pitch, line_best)
-            _maxima(line_best, across, 0, strip * pitch, best)
-            for row in range(strip):
+            lines, length = _extents(layout, top)
+            _load(to_key, False, x, origin, top, layout, padding, keys)
+            _maxima(keys, layout.down, lines, line_best)
+            _maxima(line_best, layout.across, length, best)
+            for start in range(0, length, layout.pitch):
                 for i in range(width):
-                    out[at(target + i)] = from_key(best[at(row * pitch + i)], out)
-                target += width
+                    out[at(window + i)] = from_key(best[at(start + i)], out)
+                window += width
 
 
-@jitable
-def derivative(
+def pushforward(
     x: np.ndarray,
-    cotangent: np.ndarray | None,
-    tangent: np.ndarray | None,
+    tangent: np.ndarray,
     rows: Windows,
     cols: Windows,
     channels: int,
     padding: Any,
-    unroll: tuple,
     out: np.ndarray,
 ) -> None:
-    """The pullback of a cotangent or the pushforward of a tangent, whichever is given."""
-    layout, phases = _layout(rows, cols, channels), unroll[2]
-    pitch, sheet = layout.pitch, layout.depth * layout.pitch
-    down = _offsets(unroll[0], rows.stride, len(phases) * sheet, pitch)
-    across = _offsets(unroll[1], cols.stride, sheet, channels)
-    lines, zero = len(phases) * sheet, out.dtype.type(0)
-    keys = _full(layout.row_phases * lines, padding)
-    line_best, best = _full(lines + pitch, padding), _full(sheet, padding)
-    values, line_values = _full(len(keys), zero), _full(lines + pitch, zero)
-    counts, totals = _full(sheet, zero), _full(sheet, zero)
+    layout, zero = _layout(rows, cols, channels), out.dtype.type(0)
+    keys, line_best, best = _canvases(layout, padding)
+    values, line_totals, totals = _canvases(layout, zero)
+    _, line_counts, counts = _canvases(layout, zero)
+    window, width = 0, cols.output_length * channels
+    for origin in range(0, len(x), rows.input_length * cols.input_length * channels):
+        for top in range(0, rows.output_length, layout.strip):
+            lines, length = _extents(layout, top)
+            _load(to_key, True, x, origin, top, layout, padding, keys)
+            _load(_same, True, tangent, origin, top, layout, zero, values)
+            _maxima(keys, layout.down, lines, line_best)
+            _sum_ties(keys, None, layout.down, lines, line_best, line_counts)
+            _sum_ties(keys, values, layout.down, lines, line_best, line_totals)
+            _maxima(line_best, layout.across, length, best)
+            _sum_ties(line_best, line_counts, layout.across, length, best, counts)
+            _sum_ties(line_best, line_totals, layout.across, length, best, totals)
+            for start in range(0, length, layout.pitch):
+                for i in range(width):
+                    out[at(window + i)] = totals[at(start + i)] / counts[at(start + i)]
+                window += width
 
+
+def pullback(
+    x: np.ndarray,
+    g: np.ndarray,
+    rows: Windows,
+    cols: Windows,
+    channels: int,
+    padding: Any,
+    out: np.ndarray,
+) -> None:
+    layout, zero = _layout(rows, cols, channels), out.dtype.type(0)
+    keys, line_best, best = _canvases(layout, padding)
+    gradient, line_shares, shares = _canvases(layout, zero)
+    _, line_counts, counts = _canvases(layout, zero)
     row_length, width = cols.input_length * channels, cols.output_length * channels
     window = cleared = 0
     for origin in range(0, len(x), rows.input_length * row_length):
         for top in range(0, rows.output_length, layout.strip):
-            strip = min(layout.strip, rows.output_length - top)
-            length = strip * pitch
-            _load(to_key, True, x, origin, top, layout, phases, padding, keys)
-            for start in range(0, lines, sheet):
-                stop = start + length
-                _maxima(keys, down, start, stop, line_best)
-                _sum_ties(keys, None, down, start, stop, line_best, line_values)
-            _maxima(line_best, across, 0, length, best)
-            _sum_ties(line_best, line_values, across, 0, length, best, counts)
+            lines, length = _extents(layout, top)
+            _load(to_key, True, x, origin, top, layout, padding, keys)
+            _maxima(keys, layout.down, lines, line_best)
+            _sum_ties(keys, None, layout.down, lines, line_best, line_counts)
+            _maxima(line_best, layout.across, length, best)
+            _sum_ties(line_best, line_counts, layout.across, length, best, counts)
+            for start in range(0, length, layout.pitch):
+                for i in range(width):
+                    shares[at(start + i)] = g[at(window + i)] / counts[at(start + i)]
+                window += width
+            _spread(line_best, shares, layout.across, length, best, line_shares)
+            _spread(keys, line_shares, layout.down, lines, line_best, gradient)
 
-            if tangent is not None:
-                _load(_same, True, tangent, origin, top, layout, phases, zero, values)
-                for start in range(0, lines, sheet):
-                    stop = start + length
-                    _sum_ties(keys, values, down, start, stop, line_best, line_values)
-                _sum_ties(line_best, line_values, across, 0, length, best, totals)
-                for start in range(0, length, pitch):
-                    for i in range(width):
-                        out[at(window + i)] = (
-                            totals[at(start + i)] / counts[at(start + i)]
-                        )
-                    window += width
-
-            if cotangent is not None:
-                for start in range(0, length, pitch):
-                    for i in range(width):
-                        totals[at(start + i)] = (
-                            cotangent[at(window + i)] / counts[at(start + i)]
-                        )
-                    window += width
-                fill(line_values, 0, len(line_values), zero)
-                fill(values, 0, len(values), zero)
-                _spread(line_best, totals, across, 0, length, best, line_values)
-                for start in range(0, lines, sheet):
-                    stop = start + length
-                    _spread(keys, line_values, down, start, stop, line_best, values)
-                # The output is cleared just ahead of the strip, while that is in the cache
-                reach = (top + layout.depth) * rows.stride - rows.before
-                if top + strip == rows.output_length:
-                    reach = rows.input_length
-                reach = origin + min(max(reach, 0), rows.input_length) * row_length
-                fill(out, cleared, reach, zero)
-                cleared = reach
-                _add_to_image(values, origin, top, layout, phases, out)
+            # The output is cleared just ahead of the strip, so it is still in the cache
+            reach = (top + layout.depth) * rows.stride - rows.before
+            if top + layout.strip >= rows.output_length:
+                reach = rows.input_length
+            reach = origin + min(max(reach, 0), rows.input_length) * row_length
+            fill(out, cleared, reach, zero)
+            cleared = reach
+            _add_to_image(gradient, origin, top, layout, out)

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from pytensor.link.numba.dispatch.spatial import at, fill, jitable, leaf
+from pytensor.link.numba.dispatch.spatial import at, fill, leaf
 from pytensor.link.numba.dispatch.spatial.keys import from_key, to_key
 from pytensor.tensor.spatial.windows import Windows, pixel_range
 
 
 @leaf
-def _runs(
-    rows: Windows, cols: Windows, channels: int, image: int, i: int, j: int
-) -> tuple[int, int, int, int]:
+def _runs(rows: Windows, cols: Windows, channels: int, window: int) -> tuple:
     """A window as contiguous runs: the range of their starts, and their length."""
+    row, j = divmod(window, cols.output_length)
+    image, i = divmod(row, rows.output_length)
     (top, bottom), (left, right) = pixel_range(rows, i), pixel_range(cols, j)
     step = cols.input_length * channels
     start = (image * rows.input_length + top) * step + left * channels
@@ -26,7 +26,15 @@ def _runs(
 
 
 @leaf
-def _greatest(x: np.ndarray, runs: tuple, padding: Any, best: np.ndarray) -> None:
+def _greatest(
+    x: np.ndarray,
+    runs: tuple,
+    padding: Any,
+    best: np.ndarray,
+    top: np.ndarray,
+    pixel: int,
+) -> None:
+    """Write the maximum of each channel to a pixel of ``top``. ``best`` is scratch."""
     fill(best, 0, len(best), padding)
     for start in range(runs[0], runs[1], runs[2]):
         if len(best) == 1:
@@ -35,9 +43,11 @@ def _greatest(x: np.ndarray, runs: tuple, padding: Any, best: np.ndarray) -> Non
                 greatest = max(greatest, to_key(x[at(i)], False))
             best[0] = greatest
         else:
-            for pixel in range(start, start + runs[3], len(best)):
+            for source in range(start, start + runs[3], len(best)):
                 for i in range(len(best)):
-                    best[i] = max(best[i], to_key(x[at(pixel + i)], False))
+                    best[i] = max(best[i], to_key(x[at(source + i)], False))
+    for i in range(len(best)):
+        top[at(pixel * len(best) + i)] = from_key(best[i], top)
 
 
 @leaf
@@ -85,69 +95,63 @@ def _spread(
                     out[at(pixel + i)] = _if_tied(x[at(pixel + i)], top[i], shares[i])
 
 
-@jitable
+@leaf
+def _tile(windows: Windows) -> bool:
+    """Whether every pixel is in a window."""
+    end = pixel_range(windows, windows.output_length - 1)[1]
+    return windows.size >= windows.stride and end == windows.input_length
+
+
 def max_pool(
     x: np.ndarray,
     rows: Windows,
     cols: Windows,
     channels: int,
     padding: Any,
-    unroll: tuple,
     out: np.ndarray,
 ) -> None:
-    best, window = np.empty(channels, type(padding)), 0
-    for image in range(len(x) // (rows.input_length * cols.input_length * channels)):
-        for i in range(rows.output_length):
-            for j in range(cols.output_length):
-                _greatest(x, _runs(rows, cols, channels, image, i, j), padding, best)
-                for channel in range(channels):
-                    out[at(window + channel)] = from_key(best[channel], out)
-                window += channels
+    best = np.empty(channels, type(padding))
+    for window in range(len(out) // channels):
+        _greatest(x, _runs(rows, cols, channels, window), padding, best, out, window)
 
 
-@jitable
-def derivative(
+def pushforward(
     x: np.ndarray,
-    cotangent: np.ndarray | None,
-    tangent: np.ndarray | None,
+    tangent: np.ndarray,
     rows: Windows,
     cols: Windows,
     channels: int,
     padding: Any,
-    unroll: tuple,
     out: np.ndarray,
 ) -> None:
-    """The pullback of a cotangent or the pushforward of a tangent, whichever is given."""
     best, top = np.empty(channels, type(padding)), np.empty(channels, x.dtype)
-    counts, totals = np.empty(channels, np.int64), np.empty(channels)
-    shares, window = np.empty(channels, out.dtype), 0
-    if cotangent is not None and not (_tile(rows) and _tile(cols)):
+    counts, totals = np.empty(channels, np.int64), np.empty(channels, np.float64)
+    for window in range(len(out) // channels):
+        runs = _runs(rows, cols, channels, window)
+        _greatest(x, runs, padding, best, top, 0)
+        _sum_ties(x, None, runs, top, counts)
+        _sum_ties(x, tangent, runs, top, totals)
+        for i in range(channels):
+            out[at(window * channels + i)] = totals[i] / max(counts[i], 1)
+
+
+def pullback(
+    x: np.ndarray,
+    g: np.ndarray,
+    rows: Windows,
+    cols: Windows,
+    channels: int,
+    padding: Any,
+    out: np.ndarray,
+) -> None:
+    best, top = np.empty(channels, type(padding)), np.empty(channels, x.dtype)
+    counts, shares = np.empty(channels, np.int64), np.empty(channels, out.dtype)
+    if not (_tile(rows) and _tile(cols)):
         fill(out, 0, len(out), 0)
-
-    for image in range(len(x) // (rows.input_length * cols.input_length * channels)):
-        for i in range(rows.output_length):
-            for j in range(cols.output_length):
-                runs = _runs(rows, cols, channels, image, i, j)
-                _greatest(x, runs, padding, best)
-                for channel in range(channels):
-                    top[channel] = from_key(best[channel], top)
-                _sum_ties(x, None, runs, top, counts)
-                if tangent is not None:
-                    _sum_ties(x, tangent, runs, top, totals)
-                    for channel in range(channels):
-                        count = max(counts[channel], 1)
-                        out[at(window + channel)] = totals[channel] / count
-                if cotangent is not None:
-                    for channel in range(channels):
-                        shares[channel] = (
-                            cotangent[at(window + channel)] / counts[channel]
-                        )
-                    _spread(x, shares, runs, top, out)
-                window += channels
-
-
-@leaf
-def _tile(windows: Windows) -> bool:
-    """Whether every pixel is in a window."""
-    end = pixel_range(windows, windows.output_length - 1)[1]
-    return windows.size >= windows.stride and end == windows.input_length
+    for window in range(len(g) // channels):
+        runs = _runs(rows, cols, channels, window)
+        _greatest(x, runs, padding, best, top, 0)
+        _sum_ties(x, None, runs, top, counts)
+        for i in range(channels):
+            shares[i] = g[at(window * channels + i)] / counts[i]
+        _spread(x, shares, runs, top, out)

@@ -6,13 +6,26 @@ and the head of the next. As in the plain kernels, what is merged is a greatest 
 sum over its ties, and a pixel finds its gradient by merging the windows that hold it.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pytensor.link.numba.dispatch.spatial import at, fill, jitable, leaf
 from pytensor.link.numba.dispatch.spatial.keys import from_key, to_key
 from pytensor.tensor.spatial.windows import Windows, pixel_range, window_range
+
+
+class Plan(NamedTuple):
+    """A pass along the middle axis of an array of shape ``(lines, length, lanes)``.
+
+    ``parts`` holds, for each result, the tail and the head that make it up. An index of
+    ``length`` stands for none.
+    """
+
+    length: int
+    lanes: int
+    block: int
+    parts: np.ndarray
 
 
 @leaf
@@ -36,11 +49,7 @@ def _empty_groups(like: tuple, length: int, padding: Any) -> tuple:
 
 
 @jitable
-def _parts(windows: Windows, backward: bool) -> tuple[np.ndarray, int, int]:
-    """For each result, the tail and the head that make it up; the block; the length.
-
-    An index one past the end stands for no tail, or no head.
-    """
+def _plan(windows: Windows, lanes: int, backward: bool) -> Plan:
     length, results, block = windows.input_length, windows.output_length, windows.size
     if backward:
         length, results, block = results, length, -(-block // windows.stride)
@@ -53,13 +62,12 @@ def _parts(windows: Windows, backward: bool) -> tuple[np.ndarray, int, int]:
         )
         parts[i, 0] = start if has_tail else length
         parts[i, 1] = stop - 1 if has_head else length
-    return parts, block, length
+    return Plan(length, lanes, block, parts)
 
 
 @jitable
-def _slide(group: tuple, plan: tuple, lanes: int, padding: Any) -> tuple:
-    """Merge along the middle axis of a group of shape ``(lines, length, lanes)``."""
-    parts, block, length = plan
+def _slide(group: tuple, plan: Plan, padding: Any) -> tuple:
+    length, lanes, block, parts = plan
     end = length * lanes
     lines = len(group[0]) // end
     heads = _empty_groups(group, end + lanes, padding)
@@ -83,12 +91,14 @@ def _slide(group: tuple, plan: tuple, lanes: int, padding: Any) -> tuple:
     return out
 
 
-@leaf
-def _passes(rows: Windows, cols: Windows, channels: int) -> tuple:
-    """Each axis with its lanes. The one that shrinks more goes first."""
+@jitable
+def _plans(rows: Windows, cols: Windows, channels: int, backward: bool) -> tuple:
+    """The axis that shrinks more goes first, which keeps the array in between small."""
     if rows.output_length * cols.input_length <= cols.output_length * rows.input_length:
-        return rows, cols.input_length * channels, cols, channels
-    return cols, channels, rows, cols.output_length * channels
+        first = _plan(rows, cols.input_length * channels, backward)
+        return first, _plan(cols, channels, backward)
+    first = _plan(cols, channels, backward)
+    return first, _plan(rows, cols.output_length * channels, backward)
 
 
 @jitable
@@ -100,81 +110,79 @@ def _keys(x: np.ndarray, merge_zeros: bool, padding: Any) -> np.ndarray:
 
 
 @jitable
-def _spread(
-    keys: np.ndarray, windows: tuple, plan: tuple, lanes: int, padding: Any
-) -> np.ndarray:
+def _spread(keys: np.ndarray, windows: tuple, plan: Plan, padding: Any) -> np.ndarray:
     """Give each pixel the shares of the windows for whose maximum it ties."""
     best, shares = windows
     inverted = np.empty(len(best), best.dtype)
     for i in range(len(best)):
         inverted[i] = ~best[i]
-    least, totals = _slide((inverted, shares), plan, lanes, padding)
+    least, totals = _slide((inverted, shares), plan, padding)
     for i in range(len(keys)):
         totals[i] = totals[i] if keys[i] == ~least[i] else 0.0
     return totals  # type: ignore[no-any-return]
 
 
-@jitable
 def max_pool(
     x: np.ndarray,
     rows: Windows,
     cols: Windows,
     channels: int,
     padding: Any,
-    unroll: tuple,
     out: np.ndarray,
 ) -> None:
-    first, first_lanes, second, second_lanes = _passes(rows, cols, channels)
-    first_plan, second_plan = _parts(first, False), _parts(second, False)
+    first, second = _plans(rows, cols, channels, False)
     area = rows.input_length * cols.input_length * channels
     for image in range(len(x) // area):
         keys = _keys(x[image * area : (image + 1) * area], False, padding)
-        lines = _slide((keys,), first_plan, first_lanes, padding)
-        best = _slide(lines, second_plan, second_lanes, padding)[0]
+        best = _slide(_slide((keys,), first, padding), second, padding)[0]
         for i in range(len(best)):
             out[at(image * len(best) + i)] = from_key(best[i], out)
 
 
-@jitable
-def derivative(
+def pushforward(
     x: np.ndarray,
-    cotangent: np.ndarray | None,
-    tangent: np.ndarray | None,
+    tangent: np.ndarray,
     rows: Windows,
     cols: Windows,
     channels: int,
     padding: Any,
-    unroll: tuple,
     out: np.ndarray,
 ) -> None:
-    """The pullback of a cotangent or the pushforward of a tangent, whichever is given."""
-    first, first_lanes, second, second_lanes = _passes(rows, cols, channels)
-    first_plan, second_plan = _parts(first, False), _parts(second, False)
-    first_back, second_back = _parts(first, True), _parts(second, True)
+    first, second = _plans(rows, cols, channels, False)
     area = rows.input_length * cols.input_length * channels
-    values = np.empty(area)
+    ones, values = np.empty(area), np.empty(area)
+    fill(ones, 0, area, 1.0)
     for image in range(len(x) // area):
         keys = _keys(x[image * area : (image + 1) * area], True, padding)
-        fill(values, 0, area, 1.0)
-        lines = _slide((keys, values), first_plan, first_lanes, padding)
-        best, counts = _slide(lines, second_plan, second_lanes, padding)
-        window = image * len(best)
+        for i in range(area):
+            values[i] = tangent[at(image * area + i)]
+        counts = _slide(_slide((keys, ones), first, padding), second, padding)[1]
+        totals = _slide(_slide((keys, values), first, padding), second, padding)[1]
+        for i in range(len(totals)):
+            out[at(image * len(totals) + i)] = totals[i] / max(counts[i], 1.0)
 
-        if tangent is not None:
-            for i in range(area):
-                values[i] = tangent[at(image * area + i)]
-            lines = _slide((keys, values), first_plan, first_lanes, padding)
-            totals = _slide(lines, second_plan, second_lanes, padding)[1]
-            for i in range(len(best)):
-                out[at(window + i)] = totals[i] / max(counts[i], 1.0)
 
-        if cotangent is not None:
-            shares = counts
-            for i in range(len(best)):
-                shares[i] = cotangent[at(window + i)] / max(counts[i], 1.0)
-            shares = _spread(
-                lines[0], (best, shares), second_back, second_lanes, padding
-            )
-            shares = _spread(keys, (lines[0], shares), first_back, first_lanes, padding)
-            for i in range(area):
-                out[at(image * area + i)] = shares[i]
+def pullback(
+    x: np.ndarray,
+    g: np.ndarray,
+    rows: Windows,
+    cols: Windows,
+    channels: int,
+    padding: Any,
+    out: np.ndarray,
+) -> None:
+    first, second = _plans(rows, cols, channels, False)
+    first_back, second_back = _plans(rows, cols, channels, True)
+    area = rows.input_length * cols.input_length * channels
+    ones = np.empty(area)
+    fill(ones, 0, area, 1.0)
+    for image in range(len(x) // area):
+        keys = _keys(x[image * area : (image + 1) * area], True, padding)
+        lines = _slide((keys, ones), first, padding)
+        best, shares = _slide(lines, second, padding)
+        for i in range(len(best)):
+            shares[i] = g[at(image * len(best) + i)] / max(shares[i], 1.0)
+        shares = _spread(lines[0], (best, shares), second_back, padding)
+        shares = _spread(keys, (lines[0], shares), first_back, padding)
+        for i in range(area):
+            out[at(image * area + i)] = shares[i]

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba import typeof, types
 
 from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.spatial import (
@@ -21,7 +22,9 @@ from pytensor.link.numba.dispatch.spatial import (
     piece_length,
     with_size,
 )
+from pytensor.link.numba.dispatch.spatial.linking import flat, separately
 from pytensor.tensor.spatial.taps import (
+    Band,
     Sampling,
     divisor,
     footprint,
@@ -204,7 +207,6 @@ def _along_row(
             target[at(position + i)] = total if clamp is None else _between(total, a, b)
 
 
-@jitable
 def resample(
     x: np.ndarray,
     samplings: tuple,
@@ -256,7 +258,6 @@ def _pixels(sampling: Sampling) -> np.ndarray:
     return pixels
 
 
-@jitable
 def select(
     x: np.ndarray, samplings: tuple, channels: int, clamp: None, out: np.ndarray
 ) -> None:
@@ -292,6 +293,12 @@ def funcify_linear_map(node: Apply, kernel: Callable, is_mean: bool) -> Callable
     axis, dtype = node.op.axes[0], node.out.type.numpy_dtype
     # The errors of float64 vanish when it is rounded to a narrower dtype
     clamp = True if is_mean and dtype == "float64" else None
+    sampling = typeof(Sampling(Band(*[0] * 6), False, 0, 0, False))
+    call = separately(
+        kernel,
+        flat(node.inputs[0].type.numpy_dtype, readonly=True),
+        *(types.UniTuple(sampling, 2), types.int64, typeof(clamp), flat(dtype)),
+    )
 
     @njit
     def linear_map(x: np.ndarray, samplings: tuple, size: tuple) -> Any:
@@ -299,8 +306,8 @@ def funcify_linear_map(node: Apply, kernel: Callable, is_mean: bool) -> Callable
         if out.size:
             step, channels = piece_length(x, axis), channels_of(x.shape, axis)
             for i in range(0, len(x), step):
-                kernel(
-                    piece(x, i, step), samplings, channels, clamp, piece(out, i, step)
+                call(
+                    (piece(x, i, step), samplings, channels, clamp, piece(out, i, step))
                 )
         return out
 
