@@ -178,8 +178,11 @@ def results(outputs, mode):
 
 def main():
     programs = [(name, build, mode) for name, build in NAMED.items() for mode in MODES]
-    for seed in range(3 * len(USES)):
-        programs.append((seed, partial(random_program, seed), [*MODES][seed % 4 // 3]))
+    # Stock runs few of these under minimal rewrites, so only every fourth takes that mode
+    programs += [
+        (seed, partial(random_program, seed), [*MODES][seed % 4 == 3])
+        for seed in range(3 * len(USES))
+    ]
     outcome = {
         (call, name, mode, rows): result
         for name, build, mode in programs
