@@ -6,7 +6,7 @@ from shapes and constants, and the copy runs in NumPy. Every other use keeps the
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from pytensor.compile import optdb
 from pytensor.compile.builders import OpFromGraph
@@ -31,6 +31,7 @@ from pytensor.tensor.subtensor import (
     indices_from_subtensor,
 )
 from pytensor.tensor.type import TensorType, discrete_dtypes
+from pytensor.tensor.variable import TensorVariable
 
 
 def _like(node: Apply, op: Op, inputs: Sequence[Variable]) -> Apply:
@@ -108,14 +109,15 @@ def static_positions(node: Apply) -> Sequence[int]:
         case OpFromGraph():
             return [i for i, needed in enumerate(_needed_inside(op)) if needed]
         case Blockwise():
-            core = static_positions(op._create_dummy_core_node(node.inputs))
+            core = static_positions(op._create_dummy_core_node(cast(list, node.inputs)))
             return [i for i in core if not op.inputs_sig[i]]
     return positions[getattr(op, "static_inputs", slice(0))]
 
 
-def _static_indices(node: Apply, positions: list[int]) -> list[int]:
+def _static_indices(node: Apply, positions: list) -> list[int]:
     """Slice bounds and masks decide the shape of the result. Integer indices do not."""
     static = []
+    index: Any
     for index in indices_from_subtensor(positions, node.op.idx_list):
         if isinstance(index, slice):
             static += [i for i in (index.start, index.stop, index.step) if i]
@@ -143,7 +145,7 @@ def _eager_conditional(node: Apply) -> list[Variable]:
 
     condition, *inputs = node.inputs
     values = (branch.make_node(*inputs).outputs for branch in _branches(node.op))
-    return list(ifelse(condition, *values))
+    return cast(list, ifelse(condition, *values))
 
 
 def _spell_out(node: Apply) -> list[Variable] | None:
@@ -196,7 +198,8 @@ class StaticCopies:
     def _copy(self, var: Any) -> None:
         from pytensor.link.jax.dispatch.shape import JAXShapeTuple
 
-        node, identity = var.owner, JAXStatic(ViewOp())
+        node = var.owner
+        identity: Any = JAXStatic(ViewOp())
         sources: list = [self.made[source] for source in self._sources(var)]
         if isinstance(var, Constant) or isinstance(var.owner_op, Shape | Shape_i):
             self.made[var] = var
@@ -223,12 +226,14 @@ def _as_dispatched(node: Apply, i: int) -> Variable:
     from pytensor.link.jax.dispatch.shape import JAXShapeTuple
     from pytensor.tensor.random.op import RandomVariable
 
-    var: Any = node.inputs[i]
+    var = cast(TensorVariable, node.inputs[i])
     if i != 1 or not isinstance(node.op, Reshape | RandomVariable):
         return var
     ndim = node.outputs[-1].type.ndim - getattr(node.op, "ndim_supp", 0)
     ready = isinstance(var, Constant) or isinstance(var.owner_op, Shape | JAXShapeTuple)
-    return var if ready or not ndim else JAXShapeTuple()(*(var[k] for k in range(ndim)))
+    if ready or not ndim:
+        return var
+    return cast(Variable, JAXShapeTuple()(*(var[k] for k in range(ndim))))
 
 
 @graph_rewriter
@@ -251,7 +256,7 @@ def keep_lengths_static(fgraph: FunctionGraph) -> None:
             fgraph.change_node_input(node, i, copy, "keep_lengths_static", check=False)
 
     for inp in static_graph_inputs(fgraph):
-        traced = JAXTraced()(inp)
+        [traced] = JAXTraced().make_node(inp).outputs
         for node, i in list(fgraph.clients[inp]):
             if not isinstance(node.op, JAXStatic | JAXTraced):
                 fgraph.change_node_input(node, i, traced, "keep_lengths_static")
