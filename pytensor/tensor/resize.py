@@ -82,7 +82,7 @@ def _static_entries(size: Sequence[Any]) -> list[int | None]:
     match size[0].owner_op_and_inputs:
         # Constant folding does not see through a slice, as in ``x.shape[-2:]``
         case (Subtensor() as op, whole, *_) if (
-            len(size) == whole.ndim == 1 and whole.type.shape[0]
+            size[0].type.shape == (2,) and whole.ndim == 1 and whole.type.shape[0]
         ):
             [kept] = get_constant_idx(op.idx_list, size[0].owner.inputs)
             entries = [whole[i] for i in range(whole.type.shape[0])[kept]]
@@ -159,7 +159,7 @@ class Resize(BaseResize):
     def make_node(self, x: "TensorLike", *size: "TensorLike") -> Apply:  # type: ignore[override]
         image = as_image(x, self.axes)
         inputs = [as_tensor_variable(length) for length in size]
-        forms = [[]] if self.scale_factor else [[(2,)], [(), ()]]
+        forms = [[]] if self.scale_factor else [[(2,)], [(None,)], [(), ()]]
         if [length.type.shape for length in inputs] not in forms:
             raise ValueError("Resize takes a scale_factor, or a height and a width")
         dtype = image.type.dtype
@@ -189,6 +189,8 @@ class Resize(BaseResize):
         return self.with_size(shape, size)
 
     def samplings(self, shape: Sequence[Any], *size: Any) -> tuple[Sampling, ...]:
+        if len(size) == 1 and len(size[0]) != 2:  # JAX skips the graph's own assertion
+            raise ValueError(f"size must be one value or a pair, got {size[0]}")
         input_size = [int(length) for length in self.size_of(shape)]
         output_size = self.output_size([*input_size, *size_entries(size)])
         return tuple(self.sampling_rule(input_size, output_size))
@@ -290,7 +292,7 @@ class ResizeGrad(BaseResize):
 _vectorize_node.register(BaseResize, vectorize_image)
 
 
-def _as_size(size: Any) -> list[TensorVariable]:
+def _as_size(size: Any) -> list[Any]:
     if not (isinstance(size, TensorVariable) and size.type.ndim == 1):
         return [
             as_length(n if isinstance(n, Variable) else as_int("size", n, 1))
@@ -303,9 +305,7 @@ def _as_size(size: Any) -> list[TensorVariable]:
         return list(size.owner.inputs) if stacked else [size]
     if size.type.shape != (None,):
         raise ValueError(f"{message}, got {size.type}")
-    return size_entries(
-        [CheckAndRaise(ValueError, message)(size, eq(size.shape[0], 2))]
-    )
+    return [CheckAndRaise(ValueError, message)(size, eq(size.shape[0], 2))]
 
 
 def _warn_if_size_was_meant(scale_factor: Any) -> None:

@@ -80,3 +80,12 @@ def test_size_with_a_symbolic_batch(mode):
     for result, out in zip(results, outputs, strict=True):
         expected = out.eval({x: IMAGE}, mode=Mode("py", None))
         np.testing.assert_array_equal(result, expected)
+
+
+def test_size_of_unknown_length_must_be_a_pair():
+    """JAX skips assertions, so without a check of its own it would use the first two."""
+    x, y = pt.tensor3(), pt.vector()
+    fn = pytensor.function([x, y], resize(x, size=x.shape[: y.shape[0]]), mode="JAX")
+    assert fn(np.ones((2, 3, 4)), np.ones(2)).shape == (2, 2, 3)
+    with pytest.raises(ValueError, match="size must be one value or a pair"):
+        fn(np.ones((2, 3, 4)), np.ones(3))
