@@ -12,7 +12,7 @@ import pytensor
 from pytensor.tensor.pool import pool_2d
 from pytensor.tensor.resize import resize
 from pytensor.tensor.spatial.scales import simplest_fraction
-from tests.fork.utils import BACKENDS, uncompiled
+from tests.fork.utils import BACKENDS, quick_mode
 from tests.tensor.spatial_utils import variable_like
 
 
@@ -136,8 +136,8 @@ def test_conformance(cases, backend):
     """Each case gives ONNX's stored output. All are outputs of one function."""
     inputs = [variable_like(data) for _, _, data, _ in cases]
     outputs = [layer(x) for x, (_, layer, _, _) in zip(inputs, cases)]
-    fn = pytensor.function(inputs, outputs, mode=backend)
-    with uncompiled(backend):
+    with quick_mode(backend) as mode:
+        fn = pytensor.function(inputs, outputs, mode=mode)
         results = fn(*(data for _, _, data, _ in cases))
     for result, (case, _, _, expected) in zip(results, cases, strict=True):
         # ONNX's averages are summed in float32, or written out to four decimals

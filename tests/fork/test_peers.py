@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import pullback
 from pytensor.tensor.pool import pool_2d
 from pytensor.tensor.resize import resize
+from tests.fork.utils import quick_mode
 from tests.tensor.spatial_utils import CHANNELS_LAST, PLAIN, assert_close, sample
 
 
@@ -23,7 +24,8 @@ def compare(backend, pairs):
     outputs = [layer(x) for layer, _ in pairs]
     cotangents = [out.type() for out in outputs]
     grads = [pullback(out, x, g) for out, g in zip(outputs, cotangents)]
-    fn = pytensor.function([x, *cotangents], [*outputs, *grads], mode=backend)
+    with quick_mode(backend) as mode:
+        fn = pytensor.function([x, *cotangents], [*outputs, *grads], mode=mode)
     for shape in [(2, 3, 12, 17), (1, 1, 31, 8)]:
         data = sample(shape, "float64")
         values, vjps = zip(*(peer(data) for _, peer in pairs))

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from tests.fork.utils import BACKENDS, run_python, uncompiled
+from tests.fork.utils import BACKENDS, quick_mode, run_python
 from tests.tensor.spatial.pool_cases import REDUCTIONS
 from tests.tensor.spatial.pool_checks import check_pool
 from tests.tensor.spatial.pool_reference import windows
@@ -26,7 +26,7 @@ from tests.tensor.spatial_utils import (
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
 
 # Every example is a compilation, so the slow compilers get few, each on several arrays
-EXAMPLES = {"FAST_COMPILE": 200, "JAX": 20, "NUMBA": 6, "PYTORCH": 24, "MLX": 24}
+EXAMPLES = {"FAST_COMPILE": 200, "JAX": 20, "NUMBA": 8, "PYTORCH": 24, "MLX": 24}
 
 
 def holds(backend, strategy, check, examples):
@@ -37,8 +37,8 @@ def holds(backend, strategy, check, examples):
         deadline=None,
         phases=[Phase.generate],
     )
-    with uncompiled(backend):
-        seeded(given(strategy)(lambda case: check(*case)))()
+    with quick_mode(backend) as mode:
+        seeded(given(strategy)(lambda case: check(mode, *case)))()
 
 
 def pairs(values):
@@ -116,8 +116,8 @@ def assert_transposes(runs):
 def test_max_pool(backend):
     """Max pooling is brute force's, and hands on all the cotangent of its real windows."""
 
-    def check(arrays, geometry, options):
-        for x, cotangent, _, grad in check_pool(backend, arrays, **geometry, **options):
+    def check(mode, arrays, geometry, options):
+        for x, cotangent, _, grad in check_pool(mode, arrays, **geometry, **options):
             rows, cols = (
                 [len(pixels) > 0 for pixels, _ in axis]
                 for axis in windows(x.shape[-2:], **geometry)
@@ -138,16 +138,16 @@ def test_max_pool(backend):
 
 
 def check_averages(backend, dtypes, kinds, examples):
-    def check(arrays, geometry, options):
-        assert_transposes(check_pool(backend, arrays, **geometry, **options))
+    def check(mode, arrays, geometry, options):
+        assert_transposes(check_pool(mode, arrays, **geometry, **options))
 
     reductions = ["average", "padded-average"]
     holds(backend, poolings(backend, dtypes, reductions, kinds), check, examples)
 
 
 def check_resizings(backend, dtypes, methods, kinds, examples):
-    def check(arrays, arguments):
-        assert_transposes(check_resize(backend, arrays, **arguments))
+    def check(mode, arrays, arguments):
+        assert_transposes(check_resize(mode, arrays, **arguments))
 
     holds(backend, resizings(backend, dtypes, methods, kinds), check, examples)
 
@@ -181,11 +181,11 @@ def test_range_under_float32(backend):
     code = """
     import sys
     from tests.fork.test_properties import check_range
-    from tests.fork.utils import uncompiled
+    from tests.fork.utils import quick_mode
     from tests.tensor.spatial.resize_checks import check_flat_images
 
-    with uncompiled(sys.argv[1]):
-        check_flat_images(sys.argv[1], "float32")
+    with quick_mode(sys.argv[1]) as mode:
+        check_flat_images(mode, "float32")
     check_range(sys.argv[1], ["float32"])
     """
     run_python(code, backend, flags="floatX=float32")

@@ -20,20 +20,21 @@ from pytensor.tensor.pool import (
 )
 from pytensor.tensor.resize import Resize, ResizeGrad, resize
 from pytensor.tensor.spatial import OutputSize
-from tests.fork.utils import BACKENDS, uncompiled
+from tests.fork.utils import BACKENDS, quick_mode
 from tests.tensor.spatial_utils import PLAIN, assert_close, sample
 
 
 WINDOW = dict(ws=(1, 2), stride=(1, 3), padding=(0, 1), ceil_mode=True)
 AVERAGE = dict(
-    ws=(2, None),
-    padding=((1, 0), (0, 0)),
+    ws=(None, 2),
+    padding=((0, 0), (1, 0)),
     mode="average",
     count_include_pad=True,
-    axes=(-1, -2),
+    axes=(-3, -2),
 )
 SAME = dict(ws=(1, 2), stride=1, padding="same")
 X = np.array([[4.0, 9.0, 2.0, 2.0]])
+GREY = X[..., None]
 
 # For each file, its Ops, each with its node's inputs and first output
 STORED = {
@@ -51,10 +52,10 @@ STORED = {
         (Pool(**SAME), [X], [[9, 9, 2, 2]]),
         (MaxPoolGrad(**SAME), [X, X], [[0, 13, 1, 3]]),
         (MaxPoolPushforward(**SAME), [X, X + 1], [[10, 10, 3, 3]]),
-        (Pool(**AVERAGE), [X], [[2, 5.5]]),
-        (AveragePoolGrad(**AVERAGE), [X[:, :2], 4, 1], [[2, 4.5, 4.5, 0]]),
-        (Resize((0.5, 1), "nearest-exact", axes=(-1, -2)), [X], [[9, 2]]),
-        (ResizeGrad(mode="nearest-exact", axes=(-1, -2)), [X, 3, 1], [[4, 11, 2]]),
+        (Pool(**AVERAGE), [GREY], [[[2], [5.5]]]),
+        (AveragePoolGrad(**AVERAGE), [GREY[:, :2], 1, 4], [[[2], [4.5], [4.5], [0]]]),
+        (Resize((1, 0.5), "nearest-exact", axes=(-3, -2)), [GREY], [[[9], [2]]]),
+        (ResizeGrad(mode="nearest-exact", axes=(-3, -2)), [GREY, 1, 3], [[[4], [11], [2]]]),
         (OutputSize(Pool(None)), [6, 4], 1),
     ],
 }
@@ -106,8 +107,8 @@ def test_stored_graph_runs(backend):
     inputs, outputs = load("stored_graph.pickle")
     nodes = {v.owner for v in ancestors(outputs) if v.owner}
     assert {len(n.inputs) for n in nodes if isinstance(n.op, OutputSize)} == {2, 4}
-    with uncompiled(backend):
-        assert_same(backend, inputs, outputs, same_graph_today(*inputs))
+    with quick_mode(backend) as mode:
+        assert_same(mode, inputs, outputs, same_graph_today(*inputs))
 
 
 def test_stored_graph_can_be_built_on():

@@ -8,6 +8,9 @@ from textwrap import dedent
 
 import pytest
 
+from pytensor.compile.mode import MLX, Mode
+from pytensor.link.mlx import MLXLinker
+
 
 ROOT = Path(__file__).parents[2]
 
@@ -31,23 +34,24 @@ from pytensor.tensor.resize import resize
 
 
 @contextmanager
-def uncompiled(backend):
-    """Run PyTorch and MLX an operation at a time, sparing a C++ compile for each case."""
+def quick_mode(backend):
+    """A mode that runs a back end's kernels without compiling the function around them.
+
+    That takes Numba, PyTorch and MLX seconds, which is too long for many small cases.
+    """
     if backend == "PYTORCH":
         import torch
 
         with torch.compiler.set_stance("force_eager"):
-            yield
+            yield backend
     elif backend == "MLX":
-        import mlx.core as mx
+        yield Mode(MLXLinker(use_compile=False), MLX.provided_optimizer)
+    elif backend == "NUMBA":
+        from tests.link.numba.shared_kernels import SHARED_KERNELS
 
-        mx.disable_compile()
-        try:
-            yield
-        finally:
-            mx.enable_compile()
+        yield SHARED_KERNELS
     else:
-        yield
+        yield backend
 
 
 def run_python(code, *args, flags="", **environment):

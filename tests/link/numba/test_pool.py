@@ -3,7 +3,12 @@ import pytest
 import pytensor.tensor as pt
 from pytensor.tensor.pool import pool_2d
 from tests.link.numba.test_basic import compare_numba_and_py
-from tests.tensor.spatial.graphs import check_graphs, check_runtime_errors
+from tests.tensor.spatial.graphs import (
+    GRAPHS,
+    TRANSFORMS,
+    check_graphs,
+    check_runtime_errors,
+)
 from tests.tensor.spatial.pool_cases import (
     HARD_CASES,
     LAYERS,
@@ -19,6 +24,8 @@ from tests.tensor.spatial_utils import sample
 
 
 pytest.importorskip("numba")
+from tests.link.numba.shared_kernels import SHARED_KERNELS
+
 
 pytestmark = pytest.mark.filterwarnings("error:Numba will use object mode")
 
@@ -26,7 +33,7 @@ pytestmark = pytest.mark.filterwarnings("error:Numba will use object mode")
 @pytest.mark.parametrize("name", WORKED_EXAMPLES)
 def test_worked_examples(name):
     """Values and gradients that can be checked by eye."""
-    check_worked_example("NUMBA", *WORKED_EXAMPLES[name])
+    check_worked_example(SHARED_KERNELS, *WORKED_EXAMPLES[name])
 
 
 # Numba has no float16
@@ -34,13 +41,23 @@ def test_worked_examples(name):
 def test_hard_cases(name):
     """Awkward windows, dtypes and data give brute force's value and derivatives."""
     arrays, arguments = HARD_CASES[name]
+    check_pool(SHARED_KERNELS, arrays, **arguments)
+
+
+@pytest.mark.parametrize(
+    "name", ["channels-last-long", "average-whole-plane-uint8", "bool"]
+)
+def test_compiled_whole(name):
+    """The closures around the kernels compile too, for each kind of Op and input."""
+    arrays, arguments = HARD_CASES[name]
     check_pool("NUMBA", arrays, **arguments)
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_in_larger_graphs(name):
     """The layer works under shape inference, joins, loops, `vectorize` and derivatives."""
-    check_graphs("NUMBA", *LAYERS[name])
+    mode = "NUMBA" if name == "max" else SHARED_KERNELS
+    check_graphs(mode, *LAYERS[name], GRAPHS if mode == "NUMBA" else TRANSFORMS)
 
 
 @pytest.mark.parametrize("name", RUNTIME_ERRORS)
@@ -51,7 +68,7 @@ def test_runtime_errors(name):
 
 def test_mismatched_cotangent():
     """A cotangent of the wrong shape is refused, and not read out of bounds."""
-    check_mismatched_cotangent("NUMBA")
+    check_mismatched_cotangent(SHARED_KERNELS)
 
 
 @pytest.mark.parametrize(

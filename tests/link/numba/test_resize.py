@@ -4,7 +4,12 @@ import pytensor.tensor as pt
 from pytensor.tensor.resize import Resize, resize
 from pytensor.tensor.spatial import OutputSize
 from tests.link.numba.test_basic import compare_numba_and_py
-from tests.tensor.spatial.graphs import check_graphs, check_runtime_errors
+from tests.tensor.spatial.graphs import (
+    GRAPHS,
+    TRANSFORMS,
+    check_graphs,
+    check_runtime_errors,
+)
 from tests.tensor.spatial.resize_cases import (
     HARD_CASES,
     LAYERS,
@@ -23,6 +28,8 @@ from tests.tensor.spatial_utils import sample
 
 
 pytest.importorskip("numba")
+from tests.link.numba.shared_kernels import SHARED_KERNELS
+
 
 pytestmark = pytest.mark.filterwarnings("error:Numba will use object mode")
 
@@ -30,7 +37,7 @@ pytestmark = pytest.mark.filterwarnings("error:Numba will use object mode")
 @pytest.mark.parametrize("name", WORKED_EXAMPLES)
 def test_worked_examples(name):
     """Values that can be checked by eye."""
-    check_worked_example("NUMBA", *WORKED_EXAMPLES[name])
+    check_worked_example(SHARED_KERNELS, *WORKED_EXAMPLES[name])
 
 
 # Numba has no float16
@@ -38,19 +45,29 @@ def test_worked_examples(name):
 def test_hard_cases(name):
     """Awkward scales, dtypes and data give brute force's value, range and gradient."""
     arrays, arguments = HARD_CASES[name]
+    check_resize(SHARED_KERNELS, arrays, **arguments)
+
+
+@pytest.mark.parametrize(
+    "name", ["channels-last-nearest-double", "antialias-awkward", "linear-uint8"]
+)
+def test_compiled_whole(name):
+    """The closures around the kernels compile too, for each kind of Op and input."""
+    arrays, arguments = HARD_CASES[name]
     check_resize("NUMBA", arrays, **arguments)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_flat_images_stay_flat(dtype):
     """A flat image keeps its ties, white stays 255, and the greatest float stays finite."""
-    check_flat_images("NUMBA", dtype)
+    check_flat_images(SHARED_KERNELS, dtype)
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_in_larger_graphs(name):
     """The layer works under shape inference, joins, loops, `vectorize` and derivatives."""
-    check_graphs("NUMBA", *LAYERS[name])
+    mode = "NUMBA" if name == "linear" else SHARED_KERNELS
+    check_graphs(mode, *LAYERS[name], GRAPHS if mode == "NUMBA" else TRANSFORMS)
 
 
 def test_size_from_shape():
@@ -71,7 +88,7 @@ def test_runtime_errors(name):
 
 def test_mismatched_cotangent():
     """A cotangent of the wrong shape is refused, and not read out of bounds."""
-    check_mismatched_cotangent("NUMBA")
+    check_mismatched_cotangent(SHARED_KERNELS)
 
 
 def test_against_python():
