@@ -35,7 +35,7 @@ def unwrapped(value):
     names = function.__globals__.keys() & function.__code__.co_names
     return FunctionType(
         function.__code__,
-        {name: unwrapped(function.__globals__[name]) for name in names},
+        function.__globals__ | {n: unwrapped(function.__globals__[n]) for n in names},
         closure=tuple(
             CellType(unwrapped(cell.cell_contents))
             for cell in function.__closure__ or ()
