@@ -1,14 +1,15 @@
 """A mode that runs the Numba kernels of the spatial Ops without a compile for each Op.
 
 A dispatch is a short closure that holds an Op's arguments and hands them to kernels.
-Mode "NUMBA" links a copy of the kernels into the closure and into every function around
-it, and optimises each copy, which takes seconds for each case of a test. `SHARED_KERNELS`
-runs the closure in Python instead, so a kernel is compiled once for the types it is given.
+Mode "NUMBA" compiles that closure and the functions around it anew for each Op, which
+takes seconds for each case of a test. `SHARED_KERNELS` runs the closure in Python instead,
+and compiles what it calls once for the types that it is given.
 """
 
 from functools import cache
 from types import CellType, FunctionType
 
+from numba.core.extending import _Intrinsic
 from numba.extending import is_jitted
 
 from pytensor.compile.mode import Mode
@@ -22,12 +23,14 @@ from pytensor.tensor.spatial import SpatialOp
 @cache
 def compile_once(function):
     # The options are those of the closures, fast-math among them
-    return numba_njit(function, error_model="numpy", final_function=True)
+    return numba_njit(
+        lambda *args: function(*args), error_model="numpy", final_function=True
+    )
 
 
 def unwrapped(value):
     """A jitted closure as Python, with the plain functions that it calls compiled."""
-    if isinstance(value, FunctionType):
+    if isinstance(value, FunctionType | _Intrinsic):
         return compile_once(value)
     if not is_jitted(value):
         return value
