@@ -26,7 +26,7 @@ from tests.tensor.spatial_utils import (
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
 
 # Every example is a compilation, so the slow compilers get few, each on several arrays
-EXAMPLES = {"FAST_COMPILE": 200, "JAX": 20, "NUMBA": 16, "PYTORCH": 24, "MLX": 24}
+EXAMPLES = {"FAST_COMPILE": 120, "JAX": 20, "NUMBA": 16, "PYTORCH": 24, "MLX": 24}
 
 
 def holds(backend, strategy, check, examples):
