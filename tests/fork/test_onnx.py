@@ -124,7 +124,7 @@ def test_cases_are_found(cases):
     assert found >= Counter(
         MaxPool=12,
         AveragePool=13,
-        GlobalMaxPool=2,
+        GlobalMaxPool=3,
         GlobalAveragePool=2,
         Resize=13,
         Upsample=1,

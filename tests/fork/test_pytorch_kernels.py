@@ -81,6 +81,7 @@ def test_autograd_stays_attached(name, dtype):
     leaf = torch.tensor(data, requires_grad=True)
     [result] = on_tensors([x], [out])(leaf)
     result.backward(torch.tensor(cotangent))
-    expected = pullback(out, x, pt.constant(cotangent)).eval({x: data}, mode=PLAIN)
+    grad = pullback(out, x, pt.constant(cotangent))
+    expected = grad.eval({x: data}, mode=PLAIN, on_unused_input="ignore")
     assert np.any(expected)
     assert_close(leaf.grad, expected)
