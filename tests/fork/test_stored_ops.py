@@ -55,7 +55,11 @@ STORED = {
         (Pool(**AVERAGE), [GREY], [[[2], [5.5]]]),
         (AveragePoolGrad(**AVERAGE), [GREY[:, :2], 1, 4], [[[2], [4.5], [4.5], [0]]]),
         (Resize((1, 0.5), "nearest-exact", axes=(-3, -2)), [GREY], [[[9], [2]]]),
-        (ResizeGrad(mode="nearest-exact", axes=(-3, -2)), [GREY, 1, 3], [[[4], [11], [2]]]),
+        (
+            ResizeGrad(mode="nearest-exact", axes=(-3, -2)),
+            [GREY, 1, 3],
+            [[[4], [11], [2]]],
+        ),
         (OutputSize(Pool(None)), [6, 4], 1),
     ],
 }
