@@ -1,0 +1,84 @@
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import conv2d
+from torch.nn.grad import conv2d_input, conv2d_weight
+
+from pytensor.graph.basic import Apply
+from pytensor.link.pytorch.dispatch.basic import pytorch_funcify
+from pytensor.link.pytorch.dispatch.spatial import TorchNamespace, eager
+from pytensor.tensor.conv import IMAGE, KERNEL, OUTPUT, BaseConv
+from pytensor.tensor.spatial.reference.namespace import section
+from pytensor.tensor.spatial.sweeps import Layer, Sweep, kernel_shape
+
+
+def _is_even(sweep: Sweep) -> bool:
+    """Whether the same padding on both sides, which is all torch has, gives these outputs."""
+    return sweep.after <= sweep.before < sweep.after + sweep.stride
+
+
+def _margins(sweep: Sweep) -> tuple[int, int]:
+    """The padding that must be written out."""
+    return (0, 0) if _is_even(sweep) else (sweep.before, sweep.after)
+
+
+def _pad(layer: Layer, x: Tensor, sign: int = 1) -> Tensor:
+    """Write the margins out, or with a ``sign`` of -1 apply the transpose of that."""
+    xp = TorchNamespace("float32", x.device)
+    for axis, sweep in ((-2, layer.rows), (-1, layer.cols)):
+        before, after = (sign * margin for margin in _margins(sweep))
+        x = section(xp, x, axis, -before, before + x.shape[axis] + after)
+    return x
+
+
+def _options(layer: Layer) -> dict[str, Any]:
+    sweeps = layer.rows, layer.cols
+    return dict(
+        stride=[sweep.stride for sweep in sweeps],
+        padding=[sweep.before if _is_even(sweep) else 0 for sweep in sweeps],
+        dilation=[sweep.dilation for sweep in sweeps],
+        groups=layer.groups,
+    )
+
+
+def _to_torch(layer: Layer, x: Tensor) -> Tensor:
+    """Of channels-last data, this is a view in torch's `channels_last` format."""
+    return x.permute(0, 3, 1, 2) if layer.channels_last else x
+
+
+def _from_torch(layer: Layer, x: Tensor) -> Tensor:
+    return x.permute(0, 2, 3, 1) if layer.channels_last else x
+
+
+def _convolve(layer: Layer, x: Tensor, kernel: Tensor) -> Tensor:
+    out = conv2d(_pad(layer, _to_torch(layer, x)), kernel, **_options(layer))
+    return _from_torch(layer, out)
+
+
+def _input_gradient(layer: Layer, g: Tensor, kernel: Tensor) -> Tensor:
+    size = (sweep.input_length + sum(_margins(sweep)) for sweep in (layer.rows, layer.cols))
+    shape = len(g), layer.channels, *size
+    padded = conv2d_input(shape, kernel, _to_torch(layer, g), **_options(layer))
+    return _from_torch(layer, _pad(layer, padded, -1))
+
+
+def _kernel_gradient(layer: Layer, x: Tensor, g: Tensor) -> Tensor:
+    x, g = _pad(layer, _to_torch(layer, x)), _to_torch(layer, g)
+    return conv2d_weight(x, kernel_shape(layer), g, **_options(layer))  # type: ignore[no-any-return]
+
+
+KERNELS = {OUTPUT: _convolve, IMAGE: _input_gradient, KERNEL: _kernel_gradient}
+
+
+@pytorch_funcify.register(BaseConv)
+def pytorch_funcify_Conv(op: BaseConv, node: Apply, **kwargs: Any) -> Callable:
+    kernel, dtype = KERNELS[op.roles[2]], getattr(torch, node.out.type.dtype)
+
+    def conv(first: Tensor, second: Tensor, *lengths: Tensor) -> Any:
+        zeros = partial(torch.zeros, dtype=dtype, device=first.device)
+        return op.evaluate(kernel, zeros, first.to(dtype), second.to(dtype), *lengths)
+
+    return eager(conv)

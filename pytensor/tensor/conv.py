@@ -1,0 +1,471 @@
+"""The convolution of neural networks."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
+
+from pytensor.gradient import DisconnectedType, disconnected_type
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.op import OutputStorageType
+from pytensor.graph.replace import _vectorize_node
+from pytensor.scalar.basic import upcast
+from pytensor.tensor.basic import alloc, as_tensor_variable, moveaxis
+from pytensor.tensor.math import add, maximum
+from pytensor.tensor.shape import shape_padleft
+from pytensor.tensor.spatial.arguments import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    PaddingLike,
+    as_axes,
+    as_int,
+    as_int_pair,
+    as_layout,
+    as_length,
+    as_padding,
+)
+from pytensor.tensor.spatial.reference import patches
+from pytensor.tensor.spatial.reference.namespace import Array
+from pytensor.tensor.spatial.size import (
+    OutputSize,
+    SpatialOp,
+    check_shape,
+    checked_area,
+    static_length,
+    unbatch,
+)
+from pytensor.tensor.spatial.sweeps import (
+    Layer,
+    check_channels,
+    check_divisible,
+    convolved_size,
+    lay_sweep,
+    lay_sweeps,
+)
+from pytensor.tensor.spatial.windows import WindowRule, window_rules
+from pytensor.tensor.type import float_dtypes, tensor
+from pytensor.tensor.variable import TensorVariable
+
+
+if TYPE_CHECKING:
+    from pytensor.tensor import TensorLike
+
+Related = TypeVar("Related", bound="BaseConv")
+
+# The three arrays of a convolution. Each Op takes two of them and gives the third.
+IMAGE, KERNEL, OUTPUT = range(3)
+
+
+def _as_operand(role: int, value: "TensorLike") -> TensorVariable:
+    operand = as_tensor_variable(value)
+    ndim = operand.type.ndim
+    if role == KERNEL and ndim != 4:
+        raise ValueError(
+            "kernel must have the four axes (outputs, channels // groups, height, width), "
+            f"got {ndim}"
+        )
+    if ndim < 3:
+        raise ValueError(
+            f"input must have at least three axes (channels, height and width), got {ndim}"
+        )
+    return operand
+
+
+def _known(*lengths: Any) -> bool:
+    return all(length is not None for length in lengths)
+
+
+def _shape_of(x: Any) -> tuple:
+    """The shape of a variable, as numbers where it is static."""
+    return tuple(x.shape[i] if n is None else n for i, n in enumerate(x.type.shape))
+
+
+class BaseConv(SpatialOp):
+    """The arguments and the geometry that `Conv` shares with its two transposes.
+
+    ``sum(output * conv(image, kernel))`` is linear in each of its three arrays, and each Op
+    is its gradient for one of them. So the three are closed under differentiation.
+
+    The inputs are two arrays, the number of groups, and any size that the arrays leave
+    open. The groups are an input because vectorizing over kernels multiplies them.
+    """
+
+    __props__ = ("stride", "padding", "dilation", "axes")
+    __str__ = SpatialOp.__str__
+
+    static_inputs = slice(2, None)
+    #: Which arrays the two operands and the result are
+    roles: tuple[int, int, int]
+    #: The NumPy kernel
+    reference: Callable[[Layer, Array, Array], Array]
+
+    def __init__(
+        self,
+        stride: int | Sequence[int] = 1,
+        padding: PaddingLike = 0,
+        dilation: int | Sequence[int] = 1,
+        axes: Sequence[int] = CHANNELS_FIRST,
+    ):
+        self.stride = as_int_pair("stride", stride, 1)
+        self.padding = as_padding(padding)
+        self.dilation = as_int_pair("dilation", dilation, 1)
+        self.axes = as_layout(axes)
+
+    def related(self, op_type: type[Related]) -> Related:
+        """An Op of another type with the same arguments."""
+        return op_type(*(getattr(self, name) for name in self.__props__))
+
+    @property
+    def rules(self) -> tuple[WindowRule, WindowRule]:
+        """The size of their windows is a placeholder, since the kernel's gives it."""
+        return window_rules((1, 1), self.stride, self.padding)
+
+    @property
+    def subject(self) -> str:
+        """How an error message refers to the output."""
+        return f"The output for padding={self.padding!r}"
+
+    @property
+    def size_rule(self) -> partial:
+        return partial(convolved_size, self.subject, self.rules, self.dilation)
+
+    @property
+    def channel_axis(self) -> int:
+        return -1 if self.axes == CHANNELS_LAST else -3
+
+    def with_planes(self, shape: Sequence[Any], channels: Any, size: Sequence[Any]) -> tuple:
+        """The batch axes of ``shape``, then these channels and this size."""
+        return self.with_size((*shape[:-3], *[channels] * 3), size)
+
+    @abstractmethod
+    def image_and_kernel(self, first: tuple, second: tuple, *lengths: Any) -> tuple:
+        """The shapes of those two, given the operands' shapes and the other inputs.
+
+        A length may be a number, a variable, or `None` if it is unknown.
+        """
+
+    def checked_shapes(self, first: tuple, second: tuple, *lengths: Any) -> tuple:
+        """The shapes of the three arrays. Checks all the lengths that are not `None`."""
+        image, kernel = self.image_and_kernel(first, second, *lengths)
+        channels, groups = image[self.channel_axis], lengths[0]
+        if _known(channels, groups):
+            check_divisible("The input's channels", channels, groups)
+        if _known(channels, kernel[1], groups):
+            check_channels(channels, kernel[1], groups)
+        if _known(kernel[0], groups):
+            check_divisible("The kernel's outputs", kernel[0], groups)
+
+        size = [
+            lay_sweep(self.subject, rule, dilation, length, taps).output_length
+            if _known(length, taps)
+            else None
+            for rule, dilation, length, taps in zip(
+                self.rules, self.dilation, self.size_of(image), kernel[2:], strict=True
+            )
+        ]
+        checked_area(self.subject, size[0] or 1, size[1] or 1)
+        output = self.with_planes(image, kernel[0], size)
+        for role, shape in zip(self.roles, (first, second), strict=False):
+            if role == OUTPUT:
+                pairs = (
+                    pair if _known(*pair) else (0, 0)
+                    for pair in zip(shape, output, strict=True)
+                )
+                check_shape(*zip(*pairs, strict=True))
+        return image, kernel, output
+
+    def make_conv_node(
+        self, first: "TensorLike", second: "TensorLike", *integers: "TensorLike"
+    ) -> Apply:
+        operands = [*map(_as_operand, self.roles, (first, second))]
+        dtypes = [operand.type.dtype for operand in operands]
+        if (dtype := upcast(*dtypes)) not in float_dtypes:
+            raise TypeError(
+                f"input and kernel must promote to floats, got {' and '.join(dtypes)}"
+            )
+        if self.roles[2] == KERNEL and operands[0].ndim != operands[1].ndim:
+            raise ValueError(
+                f"Expected a cotangent with {operands[0].ndim} axes, got {operands[1].ndim}"
+            )
+        lengths = [as_length(n).astype("int64") for n in integers]
+        shapes = self.checked_shapes(
+            operands[0].type.shape, operands[1].type.shape, *map(static_length, lengths)
+        )
+        inputs = [*(operand.astype(dtype) for operand in operands), *lengths]
+        return Apply(self, inputs, [tensor(dtype=dtype, shape=shapes[self.roles[2]])])
+
+    def evaluate(
+        self, kernel: Callable, zeros: Callable, first: Array, second: Array, *integers: Any
+    ) -> Array:
+        """Call a back end's ``kernel(layer, first, second)``, or its ``zeros(shape)``.
+
+        The kernel gets operands that agree, have four axes and are not empty.
+        """
+        lengths = [int(n) for n in integers]
+        shapes = self.checked_shapes(tuple(first.shape), tuple(second.shape), *lengths)
+        if any(0 in shape for shape in shapes):
+            return zeros(shapes[self.roles[2]])
+        sizes = (*self.size_of(shapes[IMAGE]), *shapes[KERNEL][2:])
+        layer = Layer(
+            *lay_sweeps(self.subject, self.rules, self.dilation, sizes),
+            groups=lengths[0],
+            channels=shapes[IMAGE][self.channel_axis],
+            outputs=shapes[KERNEL][0],
+            channels_last=self.axes == CHANNELS_LAST,
+        )
+        operands = (x.reshape((prod(x.shape[:-3]), *x.shape[-3:])) for x in (first, second))
+        return kernel(layer, *operands).reshape(shapes[self.roles[2]])
+
+    def perform(
+        self, node: Apply, inputs: Sequence[Any], output_storage: OutputStorageType
+    ) -> None:
+        zeros = partial(np.zeros, dtype=node.out.type.dtype)
+        output_storage[0][0] = self.evaluate(self.reference, zeros, *inputs)
+
+    def symbolic_shape(self, first: tuple, second: tuple, *lengths: Any) -> tuple:
+        """The result's shape, given the operands' shapes and the other inputs."""
+        image, kernel = self.image_and_kernel(first, second, *lengths)
+        size = OutputSize(self.related(Conv)).make_node(*self.size_of(image), *kernel[2:])
+        shapes = image, kernel, self.with_planes(image, kernel[0], size.outputs)
+        return tuple(shapes[self.roles[2]])
+
+    def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
+        return [self.symbolic_shape(shapes[0], shapes[1], *node.inputs[2:])]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[position < 2] for position in range(len(node.inputs))]
+
+    def pushforward(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        tangents: Sequence[Variable],
+    ) -> list[Variable]:
+        first, second, *lengths = inputs
+        terms = [
+            self.make_conv_node(*pair, *lengths).out
+            for pair in ((tangents[0], second), (first, tangents[1]))
+            if not any(isinstance(v.type, DisconnectedType) for v in pair)
+        ]
+        return [add(*terms) if terms else disconnected_type()]
+
+    def input_gradient(self, x: Any, kernel: Any, cotangent: Any, groups: Any) -> Variable:
+        op = self.related(ConvInputGrad)
+        return op.make_node(cotangent, kernel, groups, *self.symbolic_size(x)).out
+
+    def kernel_gradient(self, x: Any, kernel: Any, cotangent: Any, groups: Any) -> Variable:
+        op = self.related(ConvKernelGrad)
+        return op.make_node(x, cotangent, groups, *_shape_of(kernel)[2:]).out
+
+
+class Conv(BaseConv):
+    """Takes an image, a kernel and the number of groups. See `conv_2d`."""
+
+    roles = (IMAGE, KERNEL, OUTPUT)
+    reference = staticmethod(patches.convolve)
+
+    def make_node(  # type: ignore[override]
+        self, x: "TensorLike", kernel: "TensorLike", groups: "TensorLike" = 1
+    ) -> Apply:
+        return self.make_conv_node(x, kernel, groups)
+
+    def image_and_kernel(self, first: tuple, second: tuple, *lengths: Any) -> tuple:
+        return first, second
+
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
+        [x, kernel, groups], [cotangent] = inputs, cotangents
+        return [
+            self.input_gradient(x, kernel, cotangent, groups),
+            self.kernel_gradient(x, kernel, cotangent, groups),
+            disconnected_type(),
+        ]
+
+
+class ConvInputGrad(BaseConv):
+    """Takes a cotangent, the kernel, the groups and the image's size. Gives an image."""
+
+    roles = (OUTPUT, KERNEL, IMAGE)
+    reference = staticmethod(patches.input_gradient)
+
+    def make_node(  # type: ignore[override]
+        self,
+        cotangent: "TensorLike",
+        kernel: "TensorLike",
+        groups: "TensorLike",
+        height: "TensorLike",
+        width: "TensorLike",
+    ) -> Apply:
+        return self.make_conv_node(cotangent, kernel, groups, height, width)
+
+    def image_and_kernel(self, first: tuple, second: tuple, *lengths: Any) -> tuple:
+        groups, *size = lengths
+        channels = second[1] * groups if _known(second[1], groups) else None
+        return self.with_planes(first, channels, size), second
+
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
+        [output, kernel, groups, *_], [x] = inputs, cotangents
+        return [
+            self.related(Conv).make_node(x, kernel, groups).out,
+            self.kernel_gradient(x, kernel, output, groups),
+            *(disconnected_type() for _ in inputs[2:]),
+        ]
+
+
+class ConvKernelGrad(BaseConv):
+    """Takes the image, a cotangent, the groups and the kernel's size. Gives a kernel."""
+
+    roles = (IMAGE, OUTPUT, KERNEL)
+    reference = staticmethod(patches.kernel_gradient)
+
+    def make_node(  # type: ignore[override]
+        self,
+        x: "TensorLike",
+        cotangent: "TensorLike",
+        groups: "TensorLike",
+        height: "TensorLike",
+        width: "TensorLike",
+    ) -> Apply:
+        return self.make_conv_node(x, cotangent, groups, height, width)
+
+    def image_and_kernel(self, first: tuple, second: tuple, *lengths: Any) -> tuple:
+        groups, *size = lengths
+        channels, group_channels = first[self.channel_axis], None
+        if _known(channels, groups):
+            divisor = maximum(groups, 1) if isinstance(groups, Variable) else max(groups, 1)
+            group_channels = channels // divisor
+        return first, (second[self.channel_axis], group_channels, *size)
+
+    def pullback(
+        self,
+        inputs: Sequence[Variable],
+        outputs: Sequence[Variable],
+        cotangents: Sequence[Variable],
+    ) -> list[Variable]:
+        [x, output, groups, *_], [kernel] = inputs, cotangents
+        return [
+            self.input_gradient(x, kernel, output, groups),
+            self.related(Conv).make_node(x, kernel, groups).out,
+            *(disconnected_type() for _ in inputs[2:]),
+        ]
+
+
+def _fold(x: Any, batch: Sequence[Any], axis: int, groups: Any) -> Any:
+    """Move the ``batch`` axes into a negative ``axis``, as (groups, batch, the rest)."""
+    core = _shape_of(x)[len(batch) :]
+    head, length, tail = core[:axis], core[axis], core[len(core) + axis + 1 :]
+    rest = length // maximum(groups, 1)
+    x = alloc(x, *batch, *core).reshape((prod(batch), *head, groups, rest, *tail))
+    return moveaxis(x, 0, axis - 1).reshape((*head, prod(batch) * length, *tail))
+
+
+def _unfold(x: Any, batch: Sequence[Any], axis: int, groups: Any, core: tuple) -> Any:
+    """The inverse of `_fold`, for an array whose shape after the batch is ``core``."""
+    head, length, tail = core[:axis], core[axis], core[len(core) + axis + 1 :]
+    x = x.reshape((*head, groups, prod(batch), length // maximum(groups, 1), *tail))
+    return moveaxis(x, axis - 1, 0).reshape((*batch, *core))
+
+
+@_vectorize_node.register(BaseConv)
+def _vectorize_conv(op: BaseConv, node: Apply, *inputs: TensorVariable) -> Apply:
+    """Images take any batch. A batch of kernels is one kernel with more outputs."""
+    operands, lengths = list(inputs[:2]), unbatch(inputs[2:], node.inputs[2:])
+    added = [new.ndim - old.ndim for new, old in zip(operands, node.inputs, strict=False)]
+    if op.roles[1] == KERNEL and not added[1]:
+        return op.make_conv_node(*operands, *lengths)
+
+    ndim, groups = max(added), lengths[0]
+    first, second = (shape_padleft(x, ndim - n) for x, n in zip(operands, added, strict=True))
+    batch = [
+        _shape_of(second if first.type.shape[axis] == 1 else first)[axis]
+        for axis in range(ndim)
+    ]
+    core = op.symbolic_shape(_shape_of(first)[ndim:], _shape_of(second)[ndim:], *lengths)
+    axes = [-4 if role == KERNEL else op.channel_axis for role in op.roles]
+    operands[1] = _fold(second, batch, axes[1], groups)
+    if added[0] or op.roles[0] != IMAGE:
+        # Each member of the batch has channels of its own, and so groups of its own
+        operands[0] = _fold(first, batch, axes[0], groups)
+        lengths[0] = groups * prod(batch)
+    folded = op.make_conv_node(*operands, *lengths).out
+    return cast(Apply, _unfold(folded, batch, axes[2], groups, core).owner)
+
+
+def conv_2d(
+    input: "TensorLike",
+    kernel: "TensorLike",
+    stride: int | Sequence[int] = 1,
+    padding: PaddingLike = 0,
+    *,
+    dilation: int | Sequence[int] = 1,
+    groups: int = 1,
+    axes: Sequence[int] = (-2, -1),
+) -> TensorVariable:
+    """Apply the convolution of neural networks, which does not flip the kernel.
+
+    This is PyTorch's ``conv2d`` without the bias. No length need be static.
+
+    Parameters
+    ----------
+    input : TensorLike
+        Images of shape ``(..., channels, height, width)``, with any batch axes or none.
+    kernel : TensorLike
+        Of shape ``(outputs, channels // groups, height, width)``, whatever ``axes`` is.
+    stride : int or pair of int
+        Step between windows. Here and below, one value means both axes.
+    padding : int, pair of int, pair of pairs, "valid" or "same"
+        Zeros around the image. ``(height, width)`` is added on both sides of each axis,
+        and ``((top, bottom), (left, right))`` side by side. ``"valid"`` is none.
+        ``"same"`` gives ``ceil(n / stride)`` outputs for ``n`` pixels at any dilation, and
+        pads an odd pixel at the end.
+    dilation : int or pair of int
+        Step between the pixels of a window.
+    groups : int
+        Split the channels and the outputs into this many runs. Each run of outputs sees
+        only its run of channels. As many groups as channels is a depthwise convolution.
+    axes : pair of int
+        The height and the width: ``(-2, -1)``, or ``(-3, -2)`` for an input of shape
+        ``(..., height, width, channels)``.
+
+    Returns
+    -------
+    TensorVariable
+        In the input's layout, with ``outputs`` channels. An axis of ``n`` pixels, under
+        ``k`` of the kernel, has ``(n + before + after - dilation * (k - 1) - 1) // stride
+        + 1``. The dtype is the one that `dot` gives, which must be a float.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pytensor.tensor as pt
+    >>> x, kernel = pt.dtensor3("x"), pt.dtensor4("kernel")
+    >>> values = {x: [[[1.0, 2.0, 4.0, 8.0]]], kernel: [[[[-1.0, 1.0]]]]}
+    >>> pt.conv_2d(x, kernel).eval(values)
+    array([[[1., 2., 4.]]])
+    >>> pt.grad(pt.conv_2d(x, kernel).sum(), kernel).eval(values)
+    array([[[[ 7., 14.]]]])
+
+    A photograph from Pillow has its channels last. This blurs each and halves the size:
+
+    >>> photo = pt.tensor("photo", dtype="uint8", shape=(300, 451, 3))
+    >>> box = np.full((3, 1, 5, 5), 1 / 25, "float32")
+    >>> pt.conv_2d(photo, box, 2, "same", groups=3, axes=(-3, -2)).type
+    TensorType(float32, shape=(150, 226, 3))
+    """
+    x = _as_operand(IMAGE, input)
+    if (layout := as_axes(axes, x.type.ndim)) not in (CHANNELS_FIRST, CHANNELS_LAST):
+        raise ValueError(f"axes must be (-2, -1) or (-3, -2), got {axes!r}")
+    op = Conv(stride, padding, dilation, layout)
+    return cast(TensorVariable, op(x, kernel, as_int("groups", groups, 1)))
