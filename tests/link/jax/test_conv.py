@@ -1,0 +1,53 @@
+import pytest
+
+from tests.tensor.conv_checks import (
+    BATCHES,
+    CASES,
+    FIRST,
+    LAST,
+    LAYOUTS,
+    check_higher_derivatives,
+    check_non_finite_pixels,
+    check_runtime_errors,
+    check_shapes,
+    check_vectorize,
+    random_case,
+)
+
+
+jax = pytest.importorskip("jax")
+
+
+@pytest.mark.parametrize("axes", LAYOUTS)
+@pytest.mark.parametrize("name", CASES)
+def test_against_brute_force(name, axes):
+    """Every kind of layer gives brute force's value and gradients."""
+    check_shapes("JAX", axes, **CASES[name])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_layers(seed):
+    """So do layers that nobody chose."""
+    check_shapes("JAX", (FIRST, LAST)[seed % 2], **random_case(seed, 4))
+
+
+@pytest.mark.parametrize("axes", LAYOUTS)
+def test_non_finite_pixels(axes):
+    """NaN and inf reach only the outputs that read them."""
+    check_non_finite_pixels("JAX", axes)
+
+
+def test_higher_derivatives():
+    """Both arguments have exact derivatives of any order, in both directions."""
+    check_higher_derivatives("JAX", LAST)
+
+
+@pytest.mark.parametrize("name, axes", [("kernel", FIRST), ("broadcast", LAST)])
+def test_vectorize(name, axes):
+    """The lengths that a batch of kernels computes reach the back end."""
+    check_vectorize("JAX", axes, BATCHES[name])
+
+
+def test_runtime_errors():
+    """A shape that is only known at the call gets the same error as a static one."""
+    check_runtime_errors("JAX")
