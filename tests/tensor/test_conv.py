@@ -101,7 +101,7 @@ def test_vectorize_keeps_static_shapes():
     ],
 )
 def test_dtypes(input_dtype, kernel_dtype):
-    """The dtype is that of `dot`, and a float's gradient has the float's own."""
+    """The output and the gradients of floats have the dtype that `dot` gives."""
     x, kernel = normal((2, 5, 6), (3, 2, 2, 2))
     arrays = abs(9 * x).astype(input_dtype), kernel.astype(kernel_dtype)
     inputs = variables(*arrays)
@@ -113,7 +113,7 @@ def test_dtypes(input_dtype, kernel_dtype):
     assert_close(results[0], expected[0], dtype)
     for array, result, value in zip(arrays, results[1:], expected[1:], strict=True):
         if array.dtype.kind == "f":
-            assert_close(result, value, array.dtype)
+            assert_close(result, value, dtype)
 
 
 @pytest.mark.parametrize(
