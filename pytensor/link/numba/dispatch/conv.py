@@ -18,16 +18,8 @@ from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch import conv_loops
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.link.numba.dispatch.conv_loops import depthwise, patch_mover
-from pytensor.link.numba.dispatch.spatial import at, cache_key, fill, jitable, leaf, njit
-from pytensor.tensor.conv import (
-    IMAGE,
-    KERNEL,
-    OUTPUT,
-    BaseConv,
-    Conv,
-    ConvInputGrad,
-    ConvKernelGrad,
-)
+from pytensor.link.numba.dispatch.spatial import at, cache_key, fill, jitable, leaf
+from pytensor.tensor.conv import IMAGE, KERNEL, OUTPUT, BaseConv
 from pytensor.tensor.spatial import sweeps
 from pytensor.tensor.spatial.arguments import CHANNELS_LAST, MAX_LENGTH
 from pytensor.tensor.spatial.size import check_shape, static_length
@@ -88,8 +80,8 @@ def _multiply(
     size = out.itemsize
     if max(left.strides[0], right.strides[0], out.strides[0]) // size > MAX_LENGTH:
         raise ValueError("BLAS cannot convolve a plane of more than 2**31 - 1 pixels")
-    factors = np.ones(2, out.dtype)
-    factors[1] = add
+    factors = np.empty(2, out.dtype)
+    factors[0], factors[1] = 1, add
     # BLAS reads each matrix by columns, so it is asked for the transposed product
     status = _gemm(
         ord("s") if size == 4 else ord("d"),
@@ -257,36 +249,30 @@ def _batch_length(shape: tuple) -> int:
     return length
 
 
-def _funcify(op: BaseConv, node: Apply) -> tuple[Callable, Callable, str]:
-    """A function that checks lengths and gives a `Layer`, the kernel, and the cache key."""
-    subject, rules, dilation = op.subject, op.rules, op.dilation
-    channels_last = op.axes == CHANNELS_LAST
-    grouped = static_length(node.inputs[2]) != 1
-
-    @jitable
-    def lay(
-        lengths: tuple, channels: int, outputs: int, group_channels: int, groups: int
-    ) -> Layer:
-        check_divisible("The input's channels", channels, groups)
-        check_channels(channels, group_channels, groups)
-        check_divisible("The kernel's outputs", outputs, groups)
-        rows, cols = lay_sweeps(subject, rules, dilation, lengths)
-        return Layer(rows, cols, groups, channels, outputs, channels_last)
-
-    key = cache_key(op, node, sys.modules[__name__], conv_loops)
-    return lay, _kernel(channels_last, op.roles[2], grouped), f"{key}_{grouped}"
+@jitable
+def _lay(
+    rule: tuple, lengths: tuple, channels: int, outputs: int, group_channels: int, groups: int
+) -> Layer:
+    subject, rules, dilation, channels_last = rule
+    check_divisible("The input's channels", channels, groups)
+    check_channels(channels, group_channels, groups)
+    check_divisible("The kernel's outputs", outputs, groups)
+    rows, cols = lay_sweeps(subject, rules, dilation, lengths)
+    return Layer(rows, cols, groups, channels, outputs, channels_last)
 
 
-@register_funcify_and_cache_key(Conv)
-def numba_funcify_Conv(op: Conv, node: Apply, **kwargs: Any) -> tuple:
-    lay, run, key = _funcify(op, node)
+@cache
+def _compile(op: BaseConv, grouped: bool) -> Callable:
+    """All the nodes of one Op share this function."""
+    channels_last, result = op.axes == CHANNELS_LAST, op.roles[2]
+    rule = op.subject, op.rules, op.dilation, channels_last
     (row_axis, col_axis), channel_axis = op.axes, op.channel_axis
+    run = _kernel(channels_last, result, grouped)
 
-    @njit
     def conv(x: np.ndarray, kernel: np.ndarray, groups: np.ndarray) -> np.ndarray:
         lengths = x.shape[row_axis], x.shape[col_axis], kernel.shape[2], kernel.shape[3]
-        channels = x.shape[channel_axis]
-        layer = lay(lengths, channels, kernel.shape[0], kernel.shape[1], groups.item())
+        channels, outputs = x.shape[channel_axis], kernel.shape[0]
+        layer = _lay(rule, lengths, channels, outputs, kernel.shape[1], groups.item())
         shape = x.shape[:-3] + output_shape(layer, 1)[1:]
         if x.size == 0 or kernel.size == 0:
             return np.zeros(shape, x.dtype)
@@ -294,14 +280,6 @@ def numba_funcify_Conv(op: Conv, node: Apply, **kwargs: Any) -> tuple:
         run(layer, _batch_length(shape), _flat(x), _flat(kernel), _flat(out))
         return out
 
-    return conv, key
-
-
-@register_funcify_and_cache_key(ConvInputGrad)
-def numba_funcify_ConvInputGrad(op: ConvInputGrad, node: Apply, **kwargs: Any) -> tuple:
-    lay, run, key = _funcify(op, node)
-
-    @njit
     def conv_input_grad(
         g: np.ndarray,
         kernel: np.ndarray,
@@ -310,23 +288,14 @@ def numba_funcify_ConvInputGrad(op: ConvInputGrad, node: Apply, **kwargs: Any) -
         width: np.ndarray,
     ) -> np.ndarray:
         lengths = height.item(), width.item(), kernel.shape[2], kernel.shape[3]
-        channels = kernel.shape[1] * groups.item()
-        layer = lay(lengths, channels, kernel.shape[0], kernel.shape[1], groups.item())
+        channels, outputs = kernel.shape[1] * groups.item(), kernel.shape[0]
+        layer = _lay(rule, lengths, channels, outputs, kernel.shape[1], groups.item())
         check_shape(g.shape, g.shape[:-3] + output_shape(layer, 1)[1:])
         out = np.zeros(g.shape[:-3] + image_shape(layer, 1)[1:], g.dtype)
         if g.size and out.size:
             run(layer, _batch_length(g.shape), _flat(out), _flat(kernel), _flat(g))
         return out
 
-    return conv_input_grad, key
-
-
-@register_funcify_and_cache_key(ConvKernelGrad)
-def numba_funcify_ConvKernelGrad(op: ConvKernelGrad, node: Apply, **kwargs: Any) -> tuple:
-    lay, run, key = _funcify(op, node)
-    (row_axis, col_axis), channel_axis = op.axes, op.channel_axis
-
-    @njit
     def conv_kernel_grad(
         x: np.ndarray,
         g: np.ndarray,
@@ -337,11 +306,20 @@ def numba_funcify_ConvKernelGrad(op: ConvKernelGrad, node: Apply, **kwargs: Any)
         lengths = x.shape[row_axis], x.shape[col_axis], height.item(), width.item()
         channels, outputs = x.shape[channel_axis], g.shape[channel_axis]
         group_channels = channels // max(groups.item(), 1)
-        layer = lay(lengths, channels, outputs, group_channels, groups.item())
+        layer = _lay(rule, lengths, channels, outputs, group_channels, groups.item())
         check_shape(g.shape, x.shape[:-3] + output_shape(layer, 1)[1:])
         out = np.zeros(kernel_shape(layer), x.dtype)
         if x.size and g.size:
             run(layer, _batch_length(x.shape), _flat(x), _flat(out), _flat(g))
         return out
 
-    return conv_kernel_grad, key
+    functions = {OUTPUT: conv, IMAGE: conv_input_grad, KERNEL: conv_kernel_grad}
+    return jitable(functions[result])  # type: ignore[no-any-return]
+
+
+@register_funcify_and_cache_key(BaseConv)
+def numba_funcify_Conv(op: BaseConv, node: Apply, **kwargs: Any) -> tuple:
+    # Without groups, the depthwise loops need not be compiled
+    grouped = static_length(node.inputs[2]) != 1
+    key = cache_key(op, node, sys.modules[__name__], conv_loops)
+    return _compile(op, grouped), f"{key}_{grouped}"
