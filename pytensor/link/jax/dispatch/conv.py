@@ -10,7 +10,8 @@ from jax import Array, lax
 
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch.basic import jax_funcify
-from pytensor.link.jax.dispatch.spatial import as_declared, concrete, own_pass
+from pytensor.link.jax.dispatch.spatial import as_declared, concrete
+from pytensor.link.jax.dispatch.spatial.primitive import CPUNamespace
 from pytensor.tensor.conv import IMAGE, KERNEL, OUTPUT, BaseConv
 from pytensor.tensor.spatial.sweeps import (
     Layer,
@@ -24,6 +25,8 @@ from pytensor.tensor.spatial.sweeps import (
 
 # A depthwise kernel of up to 7x7 is unrolled. Each tap adds to the compile time.
 MAX_TAPS = 49
+
+one_pass = CPUNamespace(jnp).one_pass
 
 
 def _precision() -> lax.Precision | None:
@@ -126,7 +129,7 @@ def _weigh_shifts(layer: Layer, canvas: Array, kernel: Array) -> Array:
         terms = map(jnp.multiply, _shifts(layer, canvas), jnp.unstack(weights))
         return reduce(jnp.add, terms)
 
-    return own_pass(total, canvas, weights)
+    return one_pass(total, canvas, weights)
 
 
 def _depthwise(layer: Layer, x: Array, kernel: Array) -> Array:
@@ -151,7 +154,7 @@ def _depthwise_kernel_gradient(layer: Layer, x: Array, g: Array) -> Array:
     def totals(canvas: Array, g: Array) -> Array:
         return jnp.stack([(shifted * g).sum(axes) for shifted in _shifts(layer, canvas)])
 
-    weights = own_pass(totals, _depthwise_canvas(layer, x), g)
+    weights = one_pass(totals, _depthwise_canvas(layer, x), g)
     return weights.T.reshape(kernel_shape(layer))
 
 
