@@ -1,5 +1,6 @@
 """Brute-force convolution, and the checks that every back end must pass against it."""
 
+import tracemalloc
 from functools import partial
 from itertools import product
 
@@ -204,6 +205,28 @@ def check_non_finite_pixels(mode, axes):
         assert 0 < np.isnan(expected[0]).mean() < 0.5
         for result, value in zip(results, expected, strict=True):
             assert_close(result, value)
+
+
+def check_scratch_memory(mode, axes):
+    """The patches of these layers would take 200 MB or more, and may take a tenth."""
+    run = compile_conv(mode, axes, padding="same")
+    run(*normal((1, 1, 1, 1), (1, 1, 1, 1), (1, 1, 1, 1)))
+    for shape, kernel_shape in [
+        ((1, 2, 400, 300), (2, 2, 15, 15)),
+        ((1, 2, 1, 10**5), (2, 2, 1, 301)),
+        ((500, 2, 16, 16), (2, 1, 15, 15)),
+    ]:
+        x, kernel = np.ones(shape, "float32"), np.ones(kernel_shape, "float32")
+        tracemalloc.start()
+        results = run(x, kernel, x)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert x.nbytes < peak < 20e6
+        # Each of the three counts every product once
+        count = shape[0] * 2 * kernel_shape[1]
+        for length, taps in zip(shape[2:], kernel_shape[2:], strict=True):
+            count *= length * taps - (taps // 2) * (taps // 2 + 1)
+        assert [result.sum(dtype="float64") for result in results] == [count] * 3
 
 
 def check_higher_derivatives(mode, axes):

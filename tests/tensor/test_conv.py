@@ -19,6 +19,7 @@ from tests.tensor.conv_checks import (
     check_higher_derivatives,
     check_non_finite_pixels,
     check_runtime_errors,
+    check_scratch_memory,
     check_shapes,
     check_vectorize,
     normal,
@@ -65,6 +66,11 @@ def test_random_layers(seed, monkeypatch):
 def test_non_finite_pixels(axes):
     """NaN and inf reach only the outputs that read them."""
     check_non_finite_pixels(PYTHON, axes)
+
+
+def test_scratch_memory():
+    """Scratch memory is bounded for a large image, a long row and a long batch."""
+    check_scratch_memory(PYTHON, LAST)
 
 
 @pytest.mark.parametrize("axes", LAYOUTS)

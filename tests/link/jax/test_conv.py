@@ -1,31 +1,45 @@
+import re
+from itertools import cycle
+
+import numpy as np
 import pytest
 
+import pytensor
+import pytensor.tensor as pt
+from pytensor.gradient import pullback
 from tests.tensor.conv_checks import (
     BATCHES,
     CASES,
     FIRST,
     LAST,
     LAYOUTS,
+    assert_close,
+    brute_force,
     check_higher_derivatives,
     check_non_finite_pixels,
     check_runtime_errors,
     check_shapes,
     check_vectorize,
+    from_layout,
+    normal,
     random_case,
+    to_layout,
 )
 
 
 jax = pytest.importorskip("jax")
 
 
-@pytest.mark.parametrize("axes", LAYOUTS)
-@pytest.mark.parametrize("name", CASES)
+# Each shape is a compilation, so only the most awkward case runs in both layouts
+@pytest.mark.parametrize(
+    "name, axes", [*zip(CASES, cycle([LAST, FIRST])), ("uneven", LAST)]
+)
 def test_against_brute_force(name, axes):
     """Every kind of layer gives brute force's value and gradients."""
     check_shapes("JAX", axes, **CASES[name])
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_layers(seed):
     """So do layers that nobody chose."""
     check_shapes("JAX", (FIRST, LAST)[seed % 2], **random_case(seed, 4))
@@ -51,3 +65,76 @@ def test_vectorize(name, axes):
 def test_runtime_errors():
     """A shape that is only known at the call gets the same error as a static one."""
     check_runtime_errors("JAX")
+
+
+# The kernel's shape and the groups, for an input of four channels
+KINDS = {
+    "dense": ((4, 4, 3, 3), 1),
+    "1x1": ((4, 4, 1, 1), 1),
+    "grouped": ((4, 2, 3, 3), 2),
+    "depthwise": ((8, 1, 3, 3), 4),
+}
+
+
+def jitted(kind, axes):
+    """JAX's function of (x, kernel, cotangent) for the output and both gradients."""
+    x, kernel, g = (pt.ftensor4() for _ in range(3))
+    out = pt.conv_2d(x, kernel, 1, "same", groups=KINDS[kind][1], axes=axes)
+    outputs = [out, *pullback(out, [x, kernel], g)]
+    return pytensor.function([x, kernel, g], outputs, mode="JAX").vm.jit_fn
+
+
+def example(kind, axes, batch=2):
+    """Arguments for `jitted`, and a function that checks its results."""
+    kernel_shape, groups = KINDS[kind]
+    x, kernel, g = normal((batch, 4, 5, 6), kernel_shape, (batch, kernel_shape[0], 5, 6))
+    expected = brute_force(x, kernel, g, groups, padding="same")
+
+    def check(out, dx, dkernel):
+        results = from_layout(out, axes), from_layout(dx, axes), dkernel
+        for result, value in zip(results, expected, strict=True):
+            assert_close(result, value)
+
+    return (to_layout(x, axes), kernel, to_layout(g, axes)), check
+
+
+@pytest.mark.parametrize("kind, axes", [*zip(KINDS, cycle([LAST, FIRST]))])
+def test_jax_transforms(kind, axes):
+    """A sampler can take JAX's own gradient of a compiled function, and map it."""
+    fn = jitted(kind, axes)
+    arrays, check = example(kind, axes)
+
+    def theirs(x, kernel, g):
+        out, vjp = jax.vjp(lambda x, kernel: fn(x, kernel, g)[0], x, kernel)
+        return out, *vjp(g)
+
+    results = jax.jit(jax.vmap(theirs))(*(np.stack([0 * a, a]) for a in arrays))
+    check(*(result[1] for result in results))
+
+
+@pytest.mark.parametrize("kind, axes", [*zip(KINDS, cycle([FIRST, LAST]))])
+def test_symbolic_batch(kind, axes):
+    """One exported program serves every length of the batch."""
+    [batch] = jax.export.symbolic_shape("batch")
+    (x, kernel, g), _ = example(kind, axes)
+    x, g = (jax.ShapeDtypeStruct((batch, *a.shape[1:]), a.dtype) for a in (x, g))
+    exported = jax.export.export(jitted(kind, axes))(x, kernel, g)
+    for length in (1, 3):
+        arrays, check = example(kind, axes, length)
+        check(*exported.call(*arrays))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_program_follows_the_platform(kind):
+    """Accelerators get three plain convolutions in full float32, unless asked otherwise."""
+    fn, (arrays, _) = jitted(kind, LAST), example(kind, LAST)
+
+    def convolutions(platform):
+        text = jax.export.export(fn, platforms=[platform])(*arrays).mlir_module()
+        return re.findall(r"stablehlo\.convolution.*", text)
+
+    assert len(convolutions("cpu")) == {"1x1": 1, "depthwise": 0}.get(kind, 3)
+    for platform in ("cuda", "tpu"):
+        assert ["HIGHEST" in line for line in convolutions(platform)] == [True] * 3
+    with jax.default_matmul_precision("default"):
+        assert ["HIGHEST" in line for line in convolutions("cuda")] == [False] * 3

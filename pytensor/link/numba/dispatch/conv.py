@@ -54,6 +54,8 @@ for function in (
 ):
     jitable(function)
 
+# The letters by which BLAS names a dtype, and how to read a matrix
+SINGLE, DOUBLE, PLAIN, TRANSPOSED = b"sdnt"
 # What Numba's `np.dot` calls. Unlike `np.dot`, it can add to a block of a larger matrix.
 _gemm = types.ExternalFunction(
     "numba_xxgemm",
@@ -84,9 +86,9 @@ def _multiply(
     factors[0], factors[1] = 1, add
     # BLAS reads each matrix by columns, so it is asked for the transposed product
     status = _gemm(
-        ord("s") if size == 4 else ord("d"),
-        ord("t") if transpose_right else ord("n"),
-        ord("t") if transpose_left else ord("n"),
+        SINGLE if size == 4 else DOUBLE,
+        TRANSPOSED if transpose_right else PLAIN,
+        TRANSPOSED if transpose_left else PLAIN,
         out.shape[1],
         out.shape[0],
         left.shape[0] if transpose_left else left.shape[1],
@@ -183,46 +185,51 @@ def _transpose(source: np.ndarray, height: int, width: int, out: np.ndarray) -> 
 
 @cache
 def _kernel(channels_last: bool, result: int, grouped: bool) -> Callable:
-    """Fill ``result``'s flat array from the other two. Only `OUTPUT`'s may be unset."""
+    """Work out ``result``'s flat array from the other two. A gradient starts as zeros."""
     products, loops = _products(channels_last, result), depthwise(channels_last, result)
 
     @jitable
-    def kernel(
-        layer: Layer, batch: int, image: np.ndarray, kernel: np.ndarray, output: np.ndarray
+    def sum_depthwise(
+        layer: Layer, images: np.ndarray, weights: np.ndarray, outputs: np.ndarray
     ) -> None:
-        taps = layer.rows.taps * layer.cols.taps
-        direct = grouped and layer.groups == layer.channels
-        # For channels-last data, the channels of a tap must be adjacent in the weights
-        lanes = layer.outputs if direct else layer.channels // layer.groups
-        lanes = lanes if channels_last and taps > 1 else 1
-        weights = kernel
-        if lanes > 1:
-            weights = np.zeros_like(kernel)
-            if result != KERNEL:
-                _transpose(kernel, lanes, taps, weights)
-
-        images, outputs = image.reshape(batch, -1), output.reshape(batch, -1)
-        if not direct:
-            for n in range(batch):
-                products(layer, images[n], weights, outputs[n])
-        elif not grouped:
-            pass  # Never reached, but it spares compiling the branches below
-        elif result == KERNEL:
-            # One by one, the many terms of a weight would be lost in a float32 total
-            totals = np.zeros(kernel.size, np.float64)
-            for n in range(batch):
+        if result == KERNEL:
+            # Added one by one, the many terms of a weight would be lost in float32
+            totals = np.zeros(weights.size, np.float64)
+            for n in range(len(images)):
                 loops(layer, images[n], totals, outputs[n])
-            _transpose(totals, 1, 1, weights)
+            for i in range(weights.size):
+                weights[i] = totals[i]
         else:
-            for n in range(batch):
+            for n in range(len(images)):
                 if result == OUTPUT:
                     fill(outputs[n], 0, outputs.shape[1], 0)
                 loops(layer, images[n], weights, outputs[n])
 
-        if result == KERNEL and lanes > 1:
+    @jitable
+    def run(
+        layer: Layer, batch: int, image: np.ndarray, kernel: np.ndarray, output: np.ndarray
+    ) -> None:
+        taps = layer.rows.taps * layer.cols.taps
+        is_depthwise = grouped and layer.groups == layer.channels
+        # For channels-last data, the channels of a tap must be adjacent in the weights
+        lanes = layer.outputs if is_depthwise else layer.channels // layer.groups
+        reorder = channels_last and taps > 1 and lanes > 1
+        weights = np.zeros(kernel.size, kernel.dtype) if reorder else kernel
+        if result != KERNEL and reorder:
+            _transpose(kernel, lanes, taps, weights)
+
+        images, outputs = image.reshape(batch, -1), output.reshape(batch, -1)
+        # Numba drops a branch that the constant `grouped` rules out
+        if grouped and is_depthwise:
+            sum_depthwise(layer, images, weights, outputs)
+        else:
+            for n in range(batch):
+                products(layer, images[n], weights, outputs[n])
+
+        if result == KERNEL and reorder:
             _transpose(weights, taps, lanes, kernel)
 
-    return kernel  # type: ignore[no-any-return]
+    return run  # type: ignore[no-any-return]
 
 
 @intrinsic
