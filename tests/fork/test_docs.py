@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from pytensor.tensor import pool, resize
+from pytensor.tensor import conv, pool, resize
 from tests.fork.utils import ROOT, run_python
 
 
@@ -15,7 +15,7 @@ EXAMPLES = [
 ]
 
 
-@pytest.mark.parametrize("module", [pool, resize])
+@pytest.mark.parametrize("module", [conv, pool, resize])
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module)
     assert attempted and not failed
