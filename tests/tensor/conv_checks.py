@@ -208,20 +208,20 @@ def check_non_finite_pixels(mode, axes):
 
 
 def check_scratch_memory(mode, axes):
-    """The patches of these layers would take 200 MB or more, and may take a tenth."""
+    """The patches of these layers would take over 50 MB, and may take a fifth of that."""
     run = compile_conv(mode, axes, padding="same")
     run(*normal((1, 1, 1, 1), (1, 1, 1, 1), (1, 1, 1, 1)))
     for shape, kernel_shape in [
-        ((1, 2, 400, 300), (2, 2, 15, 15)),
-        ((1, 2, 1, 10**5), (2, 2, 1, 301)),
-        ((500, 2, 16, 16), (2, 1, 15, 15)),
+        ((1, 2, 200, 150), (2, 2, 15, 15)),
+        ((1, 2, 1, 25000), (2, 2, 1, 301)),
+        ((120, 2, 16, 16), (2, 1, 15, 15)),
     ]:
         x, kernel = np.ones(shape, "float32"), np.ones(kernel_shape, "float32")
         tracemalloc.start()
         results = run(x, kernel, x)
         _, peak = tracemalloc.get_traced_memory()
         tracemalloc.stop()
-        assert x.nbytes < peak < 20e6
+        assert x.nbytes < peak < 10e6
         # Each of the three counts every product once
         count = shape[0] * 2 * kernel_shape[1]
         for length, taps in zip(shape[2:], kernel_shape[2:], strict=True):

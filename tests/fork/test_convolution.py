@@ -1,0 +1,102 @@
+"""conv_2d beside PyTorch's, on several devices, and from a stored pickle."""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import pytensor.tensor as pt
+from pytensor.tensor.conv import Conv, ConvInputGrad, ConvKernelGrad
+from pytensor.tensor.spatial import OutputSize
+from tests.fork.utils import run_python
+from tests.tensor.conv_checks import (
+    FIRST,
+    LAST,
+    assert_close,
+    compile_conv,
+    normal,
+)
+
+
+@pytest.mark.parametrize("axes", [FIRST, LAST])
+@pytest.mark.parametrize(
+    "kernel_shape, arguments",
+    [
+        ((16, 12, 7, 7), dict(stride=2, padding=3)),
+        ((16, 12, 1, 1), dict(stride=2)),
+        ((8, 3, 3, 5), dict(stride=(3, 1), padding=(0, 4), dilation=(1, 2), groups=4)),
+        ((24, 1, 3, 3), dict(stride=2, padding=1, groups=12)),
+        ((6, 12, 3, 5), dict(padding="same", dilation=3)),
+    ],
+)
+def test_against_pytorch(kernel_shape, arguments, axes):
+    """The same arguments give PyTorch's value and gradients."""
+    torch = pytest.importorskip("torch")
+    arrays = normal((3, 12, 37, 50), kernel_shape, dtype="float64")
+    tensors = [torch.tensor(array, requires_grad=True) for array in arrays]
+    out = torch.nn.functional.conv2d(*tensors, **arguments)
+    [g] = normal(out.shape, dtype="float64")
+    expected = [out.detach(), *torch.autograd.grad(out, tensors, torch.tensor(g))]
+    run = compile_conv("FAST_COMPILE", axes, "float64", **arguments)
+    for result, value in zip(run(*arrays, g), expected, strict=True):
+        assert_close(result, value, "float64")
+
+
+@pytest.mark.parametrize("axis_type", ["Auto", "Explicit"])
+def test_batch_stays_sharded(axis_type):
+    """Each device convolves its own images. Only the kernel's gradient is summed over them."""
+    pytest.importorskip("jax")
+    code = """
+    import re, sys, jax
+    from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+    mesh = jax.make_mesh((4,), ("batch",), axis_types=(AxisType[sys.argv[1]],))
+    sharding = NamedSharding(mesh, PartitionSpec("batch"))
+    x, kernel = pt.dtensor4(), pt.dtensor4()
+    rng = np.random.default_rng(0)
+    data = rng.normal(size=(8, 4, 6, 4))
+    sharded = jax.device_put(data, sharding)
+    for shape, arguments in [
+        ((3, 4, 3, 3), dict(stride=2, padding=1)),
+        ((3, 4, 1, 1), dict()),
+        ((3, 4, 1, 1), dict(axes=(-3, -2))),
+        ((6, 2, 2, 2), dict(groups=2, axes=(-3, -2))),
+        ((8, 1, 3, 3), dict(stride=2, padding=1, groups=4)),
+        ((4, 1, 3, 3), dict(padding=1, groups=4, axes=(-3, -2))),
+    ]:
+        weights = rng.normal(size=shape)
+        out = pt.conv_2d(x, kernel, **arguments)
+        outputs = [out, *pullback(out, [x, kernel], out)]
+        fn = pytensor.function([x, kernel], outputs, mode="JAX").vm.jit_fn
+        expected = pytensor.function([x, kernel], outputs, mode="FAST_COMPILE")(data, weights)
+        with jax.set_mesh(mesh):
+            program = fn.lower(sharded, weights).compile()
+            results = program(sharded, weights)
+        for result, value in zip(results, expected, strict=True):
+            np.testing.assert_allclose(result, value, atol=1e-10)
+        assert all(r.sharding.is_equivalent_to(sharding, 4) for r in results[:2])
+        assert not re.search("all-gather|all-to-all|collective-", program.as_text()), shape
+    """
+    run_python(code, axis_type, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
+
+
+SWEEP = dict(stride=(1, 2), padding=((0, 0), (1, 0)), dilation=(1, 2))
+X, KERNEL, G = [[[1.0, 2, 3, 4]]], [[[[1.0, 10]]]], [[[1.0, 100]]]
+# Each Op with its node's inputs and first output
+STORED = [
+    (Conv(**SWEEP), [X, KERNEL, 1], [[[20, 42]]]),
+    (ConvInputGrad(**SWEEP), [G, KERNEL, 1, 1, 4], [[[0, 110, 0, 1000]]]),
+    (ConvKernelGrad(**SWEEP), [X, G, 1, 1, 2], [[[[200, 402]]]]),
+    (Conv(padding="same", axes=LAST), [[[[1.0], [2]]], KERNEL, 1], [[[21], [2]]]),
+    (OutputSize(Conv(2)), [9, 9, 3, 3], 4),
+]
+
+
+def test_stored_ops_open():
+    """A stored Op equals today's and computes the same. Never regenerate the file."""
+    loaded = pickle.loads(Path(__file__).with_name("stored_conv_ops.pickle").read_bytes())
+    for op, (fresh, inputs, expected) in zip(loaded, STORED, strict=True):
+        assert op == fresh and hash(op) == hash(fresh)
+        out = op.make_node(*map(pt.constant, inputs)).outputs[0]
+        np.testing.assert_array_equal(out.eval(mode="FAST_COMPILE"), expected)
