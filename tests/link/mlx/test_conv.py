@@ -15,7 +15,14 @@ from tests.tensor.conv_checks import (
 )
 
 
-pytest.importorskip("mlx.core")
+mx = pytest.importorskip("mlx.core")
+
+
+@pytest.fixture(autouse=True)
+def on_cpu():
+    """Only the CPU has float64."""
+    with mx.stream(mx.cpu):
+        yield
 
 
 @pytest.mark.parametrize("axes", LAYOUTS)
@@ -25,10 +32,11 @@ def test_against_brute_force(name, axes):
     check_shapes("MLX", axes, **CASES[name])
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_random_layers(seed):
-    """So do layers that nobody chose."""
-    check_shapes("MLX", (FIRST, LAST)[seed % 2], **random_case(seed, 6))
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("seed", range(12))
+def test_random_layers(seed, dtype):
+    """So do layers that nobody chose. MLX's own convolution has no float64."""
+    check_shapes("MLX", (FIRST, LAST)[seed % 2], dtype=dtype, **random_case(seed, 6))
 
 
 @pytest.mark.parametrize("axes", LAYOUTS)

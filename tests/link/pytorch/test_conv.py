@@ -15,39 +15,51 @@ from tests.tensor.conv_checks import (
 )
 
 
-pytest.importorskip("torch")
+torch = pytest.importorskip("torch")
+
+
+@pytest.fixture
+def eager():
+    """The kernels are never traced, so compiling the calls to them would only take time."""
+    with torch.compiler.set_stance("force_eager"):
+        yield
 
 
 @pytest.mark.parametrize("axes", LAYOUTS)
 @pytest.mark.parametrize("name", CASES)
-def test_against_brute_force(name, axes):
+def test_against_brute_force(eager, name, axes):
     """Every kind of layer gives brute force's value and gradients."""
     check_shapes("PYTORCH", axes, **CASES[name])
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_random_layers(seed):
+@pytest.mark.parametrize("seed", range(20))
+def test_random_layers(eager, seed):
     """So do layers that nobody chose."""
     check_shapes("PYTORCH", (FIRST, LAST)[seed % 2], **random_case(seed, 4))
 
 
 @pytest.mark.parametrize("axes", LAYOUTS)
-def test_non_finite_pixels(axes):
+def test_non_finite_pixels(eager, axes):
     """NaN and inf reach only the outputs that read them."""
     check_non_finite_pixels("PYTORCH", axes)
 
 
-def test_higher_derivatives():
+def test_higher_derivatives(eager):
     """Both arguments have exact derivatives of any order, in both directions."""
     check_higher_derivatives("PYTORCH", FIRST)
 
 
 @pytest.mark.parametrize("name, axes", [("kernel", FIRST), ("broadcast", LAST)])
-def test_vectorize(name, axes):
+def test_vectorize(eager, name, axes):
     """The lengths that a batch of kernels computes reach the back end."""
     check_vectorize("PYTORCH", axes, BATCHES[name])
 
 
-def test_runtime_errors():
+def test_runtime_errors(eager):
     """A shape that is only known at the call gets the same error as a static one."""
     check_runtime_errors("PYTORCH")
+
+
+def test_compiled():
+    """The three Ops run under `torch.compile`."""
+    check_shapes("PYTORCH", LAST, **CASES["no-batch"])

@@ -19,6 +19,40 @@ def _from_mlx(layer: Layer, x: mx.array) -> mx.array:
     return x if layer.channels_last else x.transpose(0, 3, 1, 2)
 
 
+def _conv_by_patches(
+    x: mx.array,
+    weights: mx.array,
+    *,
+    padding: tuple,
+    kernel_dilation: Sequence[int],
+    groups: int,
+    stride: Sequence[int] = (1, 1),
+    input_dilation: Sequence[int] = (1, 1),
+) -> mx.array:
+    """`mx.conv_general` as one matrix product, since only that has float64."""
+    batch, *size, channels = x.shape
+    lengths, counts, inside = [], [], []
+    for axis, (before, after) in enumerate(zip(*padding, strict=True)):
+        stop = before + (size[axis] - 1) * input_dilation[axis] + 1
+        reach = (weights.shape[1 + axis] - 1) * kernel_dilation[axis]
+        lengths.append(stop + after)
+        counts.append((stop + after - reach - 1) // stride[axis] + 1)
+        inside.append(slice(before, stop, input_dilation[axis]))
+    canvas = mx.zeros((batch, *lengths, channels), x.dtype)
+    canvas[:, inside[0], inside[1]] = x
+
+    row, taps = lengths[1] * channels, weights.shape[1:]
+    steps = (
+        *(taps[2], lengths[0] * row),
+        *(stride[0] * row, stride[1] * channels),
+        *(kernel_dilation[0] * row, kernel_dilation[1] * channels, 1),
+    )
+    patches = mx.as_strided(canvas, (groups, batch, *counts, *taps), steps)
+    matrices = mx.unflatten(weights.flatten(1), 0, (groups, -1)).swapaxes(1, 2)
+    out = patches.flatten(4).flatten(1, 3) @ matrices
+    return out.swapaxes(0, 1).reshape(batch, *counts, -1)
+
+
 def _conv(
     x: mx.array,
     weights: mx.array,
@@ -31,7 +65,8 @@ def _conv(
     Padding may be negative before the image only at a stride of 1.
     """
     widths = tuple([max(sides[end], 0) for sides in padding] for end in (0, 1))
-    out = mx.conv_general(x, weights, padding=widths, **options)  # type: ignore[arg-type]
+    conv: Callable = _conv_by_patches if x.dtype == mx.float64 else mx.conv_general
+    out = conv(x, weights, padding=widths, **options)
     top, left = (max(-before, 0) for before, _ in padding)
     return out[:, top : top + size[0], left : left + size[1]]
 
