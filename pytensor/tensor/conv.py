@@ -136,7 +136,9 @@ class BaseConv(SpatialOp):
     def channel_axis(self) -> int:
         return -1 if self.axes == CHANNELS_LAST else -3
 
-    def with_planes(self, shape: Sequence[Any], channels: Any, size: Sequence[Any]) -> tuple:
+    def with_planes(
+        self, shape: Sequence[Any], channels: Any, size: Sequence[Any]
+    ) -> tuple:
         """The batch axes of ``shape``, then these channels and this size."""
         return self.with_size((*shape[:-3], *[channels] * 3), size)
 
@@ -198,7 +200,12 @@ class BaseConv(SpatialOp):
         return Apply(self, inputs, [tensor(dtype=dtype, shape=shapes[self.roles[2]])])
 
     def evaluate(
-        self, kernel: Callable, zeros: Callable, first: Array, second: Array, *integers: Any
+        self,
+        kernel: Callable,
+        zeros: Callable,
+        first: Array,
+        second: Array,
+        *integers: Any,
     ) -> Array:
         """Call a back end's ``kernel(layer, first, second)``, or its ``zeros(shape)``.
 
@@ -216,7 +223,9 @@ class BaseConv(SpatialOp):
             outputs=shapes[KERNEL][0],
             channels_last=self.axes == CHANNELS_LAST,
         )
-        operands = (x.reshape((prod(x.shape[:-3]), *x.shape[-3:])) for x in (first, second))
+        operands = (
+            x.reshape((prod(x.shape[:-3]), *x.shape[-3:])) for x in (first, second)
+        )
         return kernel(layer, *operands).reshape(shapes[self.roles[2]])
 
     def perform(
@@ -228,7 +237,9 @@ class BaseConv(SpatialOp):
     def symbolic_shape(self, first: tuple, second: tuple, *lengths: Any) -> tuple:
         """The result's shape, given the operands' shapes and the other inputs."""
         image, kernel = self.image_and_kernel(first, second, *lengths)
-        size = OutputSize(self.related(Conv)).make_node(*self.size_of(image), *kernel[2:])
+        size = OutputSize(self.related(Conv)).make_node(
+            *self.size_of(image), *kernel[2:]
+        )
         shapes = image, kernel, self.with_planes(image, kernel[0], size.outputs)
         return tuple(shapes[self.roles[2]])
 
@@ -252,11 +263,15 @@ class BaseConv(SpatialOp):
         ]
         return [add(*terms) if terms else disconnected_type()]
 
-    def input_gradient(self, x: Any, kernel: Any, cotangent: Any, groups: Any) -> Variable:
+    def input_gradient(
+        self, x: Any, kernel: Any, cotangent: Any, groups: Any
+    ) -> Variable:
         op = self.related(ConvInputGrad)
         return op.make_node(cotangent, kernel, groups, *self.symbolic_size(x)).out
 
-    def kernel_gradient(self, x: Any, kernel: Any, cotangent: Any, groups: Any) -> Variable:
+    def kernel_gradient(
+        self, x: Any, kernel: Any, cotangent: Any, groups: Any
+    ) -> Variable:
         op = self.related(ConvKernelGrad)
         return op.make_node(x, cotangent, groups, *_shape_of(kernel)[2:]).out
 
@@ -344,7 +359,9 @@ class ConvKernelGrad(BaseConv):
         groups, *size = lengths
         channels, group_channels = first[self.channel_axis], None
         if _known(channels, groups):
-            divisor = maximum(groups, 1) if isinstance(groups, Variable) else max(groups, 1)
+            divisor = (
+                maximum(groups, 1) if isinstance(groups, Variable) else max(groups, 1)
+            )
             group_channels = channels // divisor
         return first, (second[self.channel_axis], group_channels, *size)
 
@@ -382,17 +399,23 @@ def _unfold(x: Any, batch: Sequence[Any], axis: int, groups: Any, length: Any) -
 def _vectorize_conv(op: BaseConv, node: Apply, *inputs: TensorVariable) -> Apply:
     """Images take any batch. A batch of kernels is one kernel with more outputs."""
     operands, lengths = list(inputs[:2]), unbatch(inputs[2:], node.inputs[2:])
-    added = [new.ndim - old.ndim for new, old in zip(operands, node.inputs, strict=False)]
+    added = [
+        new.ndim - old.ndim for new, old in zip(operands, node.inputs, strict=False)
+    ]
     if op.roles[1] == KERNEL and not added[1]:
         return op.make_conv_node(*operands, *lengths)
 
     ndim, groups = max(added), lengths[0]
-    first, second = (shape_padleft(x, ndim - n) for x, n in zip(operands, added, strict=True))
+    first, second = (
+        shape_padleft(x, ndim - n) for x, n in zip(operands, added, strict=True)
+    )
     batch = [
         _shape_of(second if first.type.shape[axis] == 1 else first)[axis]
         for axis in range(ndim)
     ]
-    core = op.symbolic_shape(_shape_of(first)[ndim:], _shape_of(second)[ndim:], *lengths)
+    core = op.symbolic_shape(
+        _shape_of(first)[ndim:], _shape_of(second)[ndim:], *lengths
+    )
     axes = [-4 if role == KERNEL else op.channel_axis for role in op.roles]
     operands[1] = _fold(second, batch, axes[1], groups)
     if added[0] or op.roles[0] != IMAGE:

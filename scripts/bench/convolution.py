@@ -67,7 +67,12 @@ def ours(layer: Layer, layout: str, arrays: list[np.ndarray], backend: str) -> C
     inputs = [pt.ftensor4() for _ in arrays]
     x, kernel, *g = inputs
     out = pt.conv_2d(
-        x, kernel, layer.stride, layer.taps // 2, groups=layer.groups, axes=LAYOUTS[layout]
+        x,
+        kernel,
+        layer.stride,
+        layer.taps // 2,
+        groups=layer.groups,
+        axes=LAYOUTS[layout],
     )
     gradients: Any = pullback(out, [x, kernel], g[0]) if g else []
     fn = pytensor.function(
@@ -140,7 +145,9 @@ def measure(
     }
     for result, theirs in zip(calls["ours"](), calls["peer"](), strict=True):
         tolerance = 1e-4 * np.abs(np.asarray(theirs)).max()
-        np.testing.assert_allclose(result, theirs, rtol=0, atol=tolerance, err_msg=str(layer))
+        np.testing.assert_allclose(
+            result, theirs, rtol=0, atol=tolerance, err_msg=str(layer)
+        )
     # Only now is every BLAS loaded
     with threadpool_limits(1 if backend == "numba" else None, "blas"):
         times = interleaved(calls, rounds)
@@ -162,7 +169,9 @@ def table(rows: dict[str, list[tuple[float, float]]], peer: str) -> Iterator[str
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.convolution", description=__doc__)
+    parser = argparse.ArgumentParser(
+        prog="python -m bench.convolution", description=__doc__
+    )
     parser.add_argument("--backend", choices=PEERS, required=True)
     parser.add_argument("--case", action="append", choices=LAYERS, help="only these")
     parser.add_argument("--batch", type=int, default=1)
@@ -187,7 +196,9 @@ def main() -> None:
                 )
                 for layout in LAYOUTS
             ]
-    print(f"{args.backend}, batch of {args.batch}. A ratio is the peer's time over ours.\n")
+    print(
+        f"{args.backend}, batch of {args.batch}. A ratio is the peer's time over ours.\n"
+    )
     print(*table(rows, PEERS[args.backend][0]), sep="\n")
 
 

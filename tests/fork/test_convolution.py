@@ -95,7 +95,9 @@ STORED = [
 
 def test_stored_ops_open():
     """A stored Op equals today's and computes the same. Never regenerate the file."""
-    loaded = pickle.loads(Path(__file__).with_name("stored_conv_ops.pickle").read_bytes())
+    loaded = pickle.loads(
+        Path(__file__).with_name("stored_conv_ops.pickle").read_bytes()
+    )
     for op, (fresh, inputs, expected) in zip(loaded, STORED, strict=True):
         assert op == fresh and hash(op) == hash(fresh)
         out = op.make_node(*map(pt.constant, inputs)).outputs[0]

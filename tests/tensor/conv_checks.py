@@ -191,7 +191,9 @@ def random_case(seed, layers=4):
 
 def check_non_finite_pixels(mode, axes):
     """NaN and inf reach the outputs that read them, and stay out of the gradient for them."""
-    arguments = {key: value for key, value in CASES["uneven"].items() if key != "shapes"}
+    arguments = {
+        key: value for key, value in CASES["uneven"].items() if key != "shapes"
+    }
     run = compile_conv(mode, axes, **arguments)
     for shape, kernel_shape in LAYERS[::2]:
         size, _ = geometry(shape[-2:], kernel_shape[2:], **arguments)
@@ -258,7 +260,9 @@ def check_higher_derivatives(mode, axes):
         forward(out, x, dx),
         forward(out, kernel, dkernel),
     ]
-    *results, along_x, along_kernel = pytensor.function(inputs, outputs, mode=mode)(*arrays)
+    *results, along_x, along_kernel = pytensor.function(inputs, outputs, mode=mode)(
+        *arrays
+    )
     np.testing.assert_allclose(np.array(results), [*expected, expected[1]], rtol=1e-11)
     assert_close(from_layout(along_x, axes), layer(dx0, kernel0), "float64")
     assert_close(from_layout(along_kernel, axes), layer(x0, dkernel0), "float64")
@@ -293,7 +297,9 @@ def check_vectorize(mode, axes, batches):
         [out, *pullback(out, [x, kernel], g)], dict(zip(inputs, batched, strict=True))
     )
     fn = pytensor.function(batched, outputs, mode=mode)
-    out, dx, dkernel = fn(to_layout(arrays[0], axes), arrays[1], to_layout(arrays[2], axes))
+    out, dx, dkernel = fn(
+        to_layout(arrays[0], axes), arrays[1], to_layout(arrays[2], axes)
+    )
     results = from_layout(out, axes), from_layout(dx, axes), np.asarray(dkernel)
 
     batch = np.broadcast_shapes(*batches)
@@ -303,7 +309,9 @@ def check_vectorize(mode, axes, batches):
         values = brute_force(*(array[member] for array in arrays), **arguments)
         for total, value in zip(expected, values, strict=True):
             total[member] = value
-    for result, value, used in zip(results, expected, [(0, 1), (1, 2), (0, 2)], strict=True):
+    for result, value, used in zip(
+        results, expected, [(0, 1), (1, 2), (0, 2)], strict=True
+    ):
         assert result.shape[:-4] == np.broadcast_shapes(*(batches[i] for i in used))
         assert_close(np.broadcast_to(result, value.shape), value)
 
@@ -311,7 +319,11 @@ def check_vectorize(mode, axes, batches):
 #: An input's shape, a kernel's, and what is wrong with them at groups=2 and dilation=2
 BAD_SHAPES = [
     ((1, 3, 5, 5), (2, 1, 2, 2), "channels number 3, which groups=2 does not divide"),
-    ((1, 4, 5, 5), (2, 1, 2, 2), "has 4 channels, but the kernel takes 1 for each of groups=2"),
+    (
+        (1, 4, 5, 5),
+        (2, 1, 2, 2),
+        "has 4 channels, but the kernel takes 1 for each of groups=2",
+    ),
     ((1, 2, 5, 5), (3, 1, 2, 2), "outputs number 3, which groups=2 does not divide"),
     ((1, 2, 5, 4), (2, 1, 3, 3), "spans 5 pixels at dilation=2, more than .* length 4"),
     ((1, 2, 0, 5), (2, 1, 1, 1), "The input has a spatial length of 0"),
@@ -333,7 +345,9 @@ def check_runtime_errors(mode):
         (ConvInputGrad, [g, kernel], (2, 1, 2, 2), 5, [(1, 2, 3, 2), (1, 4, 3, 3)]),
         (ConvKernelGrad, [x, g], (1, 2, 5, 5), 2, [(1, 2, 4, 3), (2, 2, 3, 3)]),
     ]:
-        fn = pytensor.function(inputs, op(dilation=2)(*inputs, 2, size, size), mode=mode)
+        fn = pytensor.function(
+            inputs, op(dilation=2)(*inputs, 2, size, size), mode=mode
+        )
         for shape in bad:
             shapes = (shape if v is g else operand for v in inputs)
             with pytest.raises(ValueError, match="Expected an array of length"):

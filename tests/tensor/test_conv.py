@@ -136,7 +136,9 @@ def test_static_shapes(shape, kernel_shape, axes, expected):
     x, kernel = pt.tensor(shape=shape), pt.tensor(shape=kernel_shape)
     out = conv_2d(x, kernel, 2, groups=2, axes=axes)
     assert out.type.shape == expected
-    for v, grad in zip([x, kernel], pullback(out, [x, kernel], out.type()), strict=True):
+    for v, grad in zip(
+        [x, kernel], pullback(out, [x, kernel], out.type()), strict=True
+    ):
         assert grad.type.shape == v.type.shape
 
 
@@ -149,7 +151,9 @@ def test_shapes_need_no_convolution(axes):
     outputs = [out, *pullback(out, inputs, out)]
     mode = pytensor.compile.Mode("py", "fast_run")
     fn = pytensor.function(inputs, [v.shape for v in outputs], mode=mode)
-    assert not any(isinstance(node.op, BaseConv) for node in fn.maker.fgraph.apply_nodes)
+    assert not any(
+        isinstance(node.op, BaseConv) for node in fn.maker.fgraph.apply_nodes
+    )
     results = pytensor.function(inputs, outputs, mode=PYTHON)(*arrays)
     assert [tuple(shape) for shape in fn(*arrays)] == [r.shape for r in results]
 
@@ -170,7 +174,11 @@ def test_equal_arguments_give_equal_ops():
         (dict(stride=1.5), TypeError, "stride must hold integers, got 1.5"),
         (dict(stride=(1, 1, 1)), ValueError, "stride must be one value or a pair"),
         (dict(dilation=(1, 0)), ValueError, "dilation must be between 1 and .* got 0"),
-        (dict(dilation=pt.lscalar("d")), TypeError, "dilation must hold integers, got d"),
+        (
+            dict(dilation=pt.lscalar("d")),
+            TypeError,
+            "dilation must hold integers, got d",
+        ),
         (dict(padding=-1), ValueError, "padding must be between 0 and .* got -1"),
         (dict(padding="full"), ValueError, "padding must be .* got 'full'"),
         (dict(groups=0), ValueError, "groups must be between 1 and .* got 0"),
@@ -178,7 +186,11 @@ def test_equal_arguments_give_equal_ops():
         (dict(axes=(0, 1)), ValueError, r"axes must be .* got \(0, 1\)"),
         (dict(axes=(-1, -2)), ValueError, r"axes must be .* got \(-1, -2\)"),
         (dict(axes=(3, 4)), ValueError, "out of range"),
-        (dict(input=pt.matrix()), ValueError, "input must have at least three .* got 2"),
+        (
+            dict(input=pt.matrix()),
+            ValueError,
+            "input must have at least three .* got 2",
+        ),
         (dict(kernel=pt.tensor3()), ValueError, "kernel must have the four .* got 3"),
         (dict(input=pt.ztensor4()), TypeError, "floats, got complex128 and float32"),
         (dict(input=pt.btensor4(), kernel=pt.itensor4()), TypeError, "int8 and int32"),

@@ -77,7 +77,9 @@ def convolved_size(
 def check_divisible(subject: str, count: int, groups: int) -> None:
     # Vectorizing over an empty batch of kernels leaves no groups, and nothing in them
     if groups < 0 or (count % groups if groups else count):
-        raise SizeError("{} number {}, which groups={} does not divide", subject, count, groups)
+        raise SizeError(
+            "{} number {}, which groups={} does not divide", subject, count, groups
+        )
 
 
 def check_channels(channels: int, group_channels: int, groups: int) -> None:

@@ -87,7 +87,9 @@ def jitted(kind, axes):
 def example(kind, axes, batch=2):
     """Arguments for `jitted`, and a function that checks its results."""
     kernel_shape, groups = KINDS[kind]
-    x, kernel, g = normal((batch, 4, 5, 6), kernel_shape, (batch, kernel_shape[0], 5, 6))
+    x, kernel, g = normal(
+        (batch, 4, 5, 6), kernel_shape, (batch, kernel_shape[0], 5, 6)
+    )
     expected = brute_force(x, kernel, g, groups, padding="same")
 
     def check(out, dx, dkernel):

@@ -44,7 +44,11 @@ def kernels(monkeypatch):
 
     def run(op, layer, *operands):
         batch = len(operands[0])
-        shapes = image_shape(layer, batch), kernel_shape(layer), output_shape(layer, batch)
+        shapes = (
+            image_shape(layer, batch),
+            kernel_shape(layer),
+            output_shape(layer, batch),
+        )
         arrays = [np.zeros(shape, operands[0].dtype) for shape in shapes]
         for role, operand in zip(op.roles, operands, strict=False):
             arrays[role][...] = operand

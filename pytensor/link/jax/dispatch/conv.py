@@ -152,7 +152,9 @@ def _depthwise_kernel_gradient(layer: Layer, x: Array, g: Array) -> Array:
     axes = [_layout(layer).index(name) for name in "NHW"]
 
     def totals(canvas: Array, g: Array) -> Array:
-        return jnp.stack([(shifted * g).sum(axes) for shifted in _shifts(layer, canvas)])
+        return jnp.stack(
+            [(shifted * g).sum(axes) for shifted in _shifts(layer, canvas)]
+        )
 
     weights = one_pass(totals, _depthwise_canvas(layer, x), g)
     return weights.T.reshape(kernel_shape(layer))
@@ -177,7 +179,9 @@ def _cpu_kernels(layer: Layer) -> dict[int, Callable]:
     rows, cols = layer.rows, layer.cols
     if layer.groups == 1:
         return POINTWISE if is_identity(rows) and is_identity(cols) else GENERAL
-    small = rows.taps * cols.taps <= MAX_TAPS and _is_compact(rows) and _is_compact(cols)
+    small = (
+        rows.taps * cols.taps <= MAX_TAPS and _is_compact(rows) and _is_compact(cols)
+    )
     return DEPTHWISE if layer.groups == layer.channels and small else GENERAL
 
 

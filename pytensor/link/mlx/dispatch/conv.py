@@ -88,7 +88,9 @@ def _convolve(layer: Layer, x: mx.array, kernel: mx.array) -> mx.array:
 def _input_gradient(layer: Layer, g: mx.array, kernel: mx.array) -> mx.array:
     sweeps = layer.rows, layer.cols
     # Within each group, the outputs and the channels change places
-    kernel = kernel.reshape(layer.groups, -1, *kernel.shape[1:]).transpose(0, 2, 3, 4, 1)
+    kernel = kernel.reshape(layer.groups, -1, *kernel.shape[1:]).transpose(
+        0, 2, 3, 4, 1
+    )
     out = _conv(
         _to_mlx(layer, g),
         kernel.flatten(0, 1)[:, ::-1, ::-1],
@@ -126,6 +128,8 @@ def mlx_funcify_Conv(op: BaseConv, node: Apply, **kwargs: Any) -> Callable:
 
     def conv(first: mx.array, second: mx.array, *lengths: mx.array) -> Any:
         operands = (x.astype(dtype) for x in (first, second))
-        return op.evaluate(kernel, partial(mx.zeros, dtype=dtype), *operands, *known(lengths))
+        return op.evaluate(
+            kernel, partial(mx.zeros, dtype=dtype), *operands, *known(lengths)
+        )
 
     return conv

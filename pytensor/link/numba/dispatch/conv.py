@@ -106,7 +106,9 @@ def _multiply(
 
 
 @jitable
-def _block(matrix: np.ndarray, top: int, height: int, left: int, width: int) -> np.ndarray:
+def _block(
+    matrix: np.ndarray, top: int, height: int, left: int, width: int
+) -> np.ndarray:
     return matrix[top : top + height, left : left + width]
 
 
@@ -120,7 +122,12 @@ def _products(channels_last: bool, result: int) -> Callable:
 
     @jitable
     def strip(
-        array: np.ndarray, pixels: int, start: int, count: int, first: int, channels: int
+        array: np.ndarray,
+        pixels: int,
+        start: int,
+        count: int,
+        first: int,
+        channels: int,
     ) -> np.ndarray:
         """Some of the pixels and some of the channels, in the data's layout."""
         others = array.size // pixels
@@ -149,7 +156,9 @@ def _products(channels_last: bool, result: int) -> Callable:
         outputs, depth = layer.outputs // layer.groups, weights.size // layer.outputs
         # The patches of a 1x1 kernel are the image itself
         in_place = is_identity(layer.rows) and is_identity(layer.cols)
-        step = max(STRIP_SIZE // depth, min(MIN_STRIP_PIXELS, MAX_STRIP_SIZE // depth), 1)
+        step = max(
+            STRIP_SIZE // depth, min(MIN_STRIP_PIXELS, MAX_STRIP_SIZE // depth), 1
+        )
         step = min(step, pixels) if not in_place else min(pixels, MAX_LENGTH)
         scratch = np.empty(0 if in_place else step * depth, image.dtype)
         matrix = weights.reshape(layer.outputs, depth)
@@ -207,7 +216,11 @@ def _kernel(channels_last: bool, result: int, grouped: bool) -> Callable:
 
     @jitable
     def run(
-        layer: Layer, batch: int, image: np.ndarray, kernel: np.ndarray, output: np.ndarray
+        layer: Layer,
+        batch: int,
+        image: np.ndarray,
+        kernel: np.ndarray,
+        output: np.ndarray,
     ) -> None:
         taps = layer.rows.taps * layer.cols.taps
         is_depthwise = grouped and layer.groups == layer.channels
@@ -258,7 +271,12 @@ def _batch_length(shape: tuple) -> int:
 
 @jitable
 def _lay(
-    rule: tuple, lengths: tuple, channels: int, outputs: int, group_channels: int, groups: int
+    rule: tuple,
+    lengths: tuple,
+    channels: int,
+    outputs: int,
+    group_channels: int,
+    groups: int,
 ) -> Layer:
     subject, rules, dilation, channels_last = rule
     check_divisible("The input's channels", channels, groups)

@@ -11,7 +11,12 @@ import numpy as np
 from pytensor.link.numba.dispatch.spatial import at, fill, jitable, leaf
 from pytensor.tensor.conv import IMAGE, KERNEL, OUTPUT
 from pytensor.tensor.spatial import sweeps
-from pytensor.tensor.spatial.sweeps import Layer, first_pixel, output_range, steps_inside
+from pytensor.tensor.spatial.sweeps import (
+    Layer,
+    first_pixel,
+    output_range,
+    steps_inside,
+)
 
 
 for function in (sweeps.first_pixel, sweeps.steps_inside, sweeps.output_range):
@@ -20,7 +25,12 @@ for function in (sweeps.first_pixel, sweeps.steps_inside, sweeps.output_range):
 
 @leaf
 def _gather(
-    image: np.ndarray, pixel: int, step: int, patches: np.ndarray, entry: int, count: int
+    image: np.ndarray,
+    pixel: int,
+    step: int,
+    patches: np.ndarray,
+    entry: int,
+    count: int,
 ) -> None:
     for i in range(count):
         patches[at(entry + i)] = image[at(pixel + i * step)]
@@ -28,7 +38,12 @@ def _gather(
 
 @leaf
 def _scatter(
-    image: np.ndarray, pixel: int, step: int, patches: np.ndarray, entry: int, count: int
+    image: np.ndarray,
+    pixel: int,
+    step: int,
+    patches: np.ndarray,
+    entry: int,
+    count: int,
 ) -> None:
     for i in range(count):
         image[at(pixel + i * step)] += patches[at(entry + i)]
@@ -45,7 +60,12 @@ def patch_mover(channels_last: bool, scatter: bool) -> Callable:
     move = _scatter if scatter else _gather
 
     def by_plane(
-        layer: Layer, image: np.ndarray, group: int, start: int, stop: int, patches: np.ndarray
+        layer: Layer,
+        image: np.ndarray,
+        group: int,
+        start: int,
+        stop: int,
+        patches: np.ndarray,
     ) -> None:
         rows, cols = layer.rows, layer.cols
         channels, width = layer.channels // layer.groups, cols.output_length
@@ -70,7 +90,12 @@ def patch_mover(channels_last: bool, scatter: bool) -> Callable:
                             move(image, pixel, cols.stride, patches, entry, count)
 
     def by_pixel(
-        layer: Layer, image: np.ndarray, group: int, start: int, stop: int, patches: np.ndarray
+        layer: Layer,
+        image: np.ndarray,
+        group: int,
+        start: int,
+        stop: int,
+        patches: np.ndarray,
     ) -> None:
         rows, cols = layer.rows, layer.cols
         channels, width = layer.channels // layer.groups, cols.output_length
@@ -81,7 +106,9 @@ def patch_mover(channels_last: bool, scatter: bool) -> Callable:
             x = col * cols.stride - cols.before
             left, right = 0, cols.taps
             if x < 0 or x + (cols.taps - 1) * cols.dilation >= cols.input_length:
-                left, right = steps_inside(x, cols.dilation, cols.taps, cols.input_length)
+                left, right = steps_inside(
+                    x, cols.dilation, cols.taps, cols.input_length
+                )
             # Taps whose channels are adjacent in the image move as one run
             run = right - left if adjacent else 1
             for row_tap in range(rows.taps):
@@ -94,7 +121,9 @@ def patch_mover(channels_last: bool, scatter: bool) -> Callable:
                 while inside and tap < right:
                     pixel = y * cols.input_length + x + tap * cols.dilation
                     pixel = pixel * layer.channels + group * channels
-                    move(image, pixel, 1, patches, entry + tap * channels, run * channels)
+                    move(
+                        image, pixel, 1, patches, entry + tap * channels, run * channels
+                    )
                     tap += run
             row, col = (row, col + 1) if col + 1 < width else (row + 1, 0)
 
@@ -125,7 +154,9 @@ def depthwise(channels_last: bool, result: int) -> Callable:
                 for row in range(top, bottom):
                     y = row * rows.stride + first_pixel(rows, row_tap)
                     pixel = (channel * rows.input_length + y) * cols.input_length + x
-                    entry = (plane * rows.output_length + row) * cols.output_length + left
+                    entry = (
+                        plane * rows.output_length + row
+                    ) * cols.output_length + left
                     total = image.dtype.type(0)
                     for i in range(right - left):
                         p, e = at(pixel + i * step), at(entry + i)

@@ -59,7 +59,9 @@ def _convolve(layer: Layer, x: Tensor, kernel: Tensor) -> Tensor:
 
 
 def _input_gradient(layer: Layer, g: Tensor, kernel: Tensor) -> Tensor:
-    size = (sweep.input_length + sum(_margins(sweep)) for sweep in (layer.rows, layer.cols))
+    size = (
+        sweep.input_length + sum(_margins(sweep)) for sweep in (layer.rows, layer.cols)
+    )
     shape = len(g), layer.channels, *size
     padded = conv2d_input(shape, kernel, _to_torch(layer, g), **_options(layer))
     return _from_torch(layer, _pad(layer, padded, -1))

@@ -86,7 +86,9 @@ def _gather(layer: Layer, tile: Tile, x: np.ndarray) -> np.ndarray:
 def _scatter(tile: Tile, patches: np.ndarray, x: np.ndarray) -> None:
     """Add patches to the pixels that `_gather` takes them from."""
     x, rows, cols = x[tile.pixels], tile.rows, tile.cols
-    patches = patches.reshape(*x.shape[:2], rows.taps, cols.taps, rows.output_length, -1)
+    patches = patches.reshape(
+        *x.shape[:2], rows.taps, cols.taps, rows.output_length, -1
+    )
     lines = np.zeros((*x.shape[:2], rows.taps, rows.output_length, x.shape[3]), x.dtype)
     for tap, outputs, pixels in _reads(cols):
         lines[..., pixels] += patches[..., tap, :, outputs]
