@@ -388,9 +388,10 @@ def _fold(x: Any, batch: Sequence[Any], axis: int, groups: Any) -> Any:
     return moveaxis(x, 0, axis - 1).reshape((*head, prod(batch) * length, *tail))
 
 
-def _unfold(x: Any, batch: Sequence[Any], axis: int, groups: Any, length: Any) -> Any:
-    """The inverse of `_fold`, which leaves ``axis`` with this ``length``."""
-    head, tail = _shape_of(x)[:axis], _shape_of(x)[x.ndim + axis + 1 :]
+def _unfold(x: Any, batch: Sequence[Any], axis: int, groups: Any, core: tuple) -> Any:
+    """The inverse of `_fold`, for an array whose shape after the batch is ``core``."""
+    shape = [static or n for static, n in zip(x.type.shape, core, strict=True)]
+    head, length, tail = shape[:axis], core[axis], shape[len(core) + axis + 1 :]
     x = x.reshape((*head, groups, prod(batch), length // maximum(groups, 1), *tail))
     return moveaxis(x, axis - 1, 0).reshape((*batch, *head, length, *tail))
 
@@ -423,7 +424,7 @@ def _vectorize_conv(op: BaseConv, node: Apply, *inputs: TensorVariable) -> Apply
         operands[0] = _fold(first, batch, axes[0], groups)
         lengths[0] = groups * prod(batch)
     folded = op.make_conv_node(*operands, *lengths).out
-    return cast(Apply, _unfold(folded, batch, axes[2], groups, core[axes[2]]).owner)
+    return cast(Apply, _unfold(folded, batch, axes[2], groups, core).owner)
 
 
 def conv_2d(
