@@ -56,7 +56,6 @@ def test_batch_stays_sharded(axis_type):
     x, kernel = pt.dtensor4(), pt.dtensor4()
     rng = np.random.default_rng(0)
     data = rng.normal(size=(8, 4, 6, 4))
-    sharded = jax.device_put(data, sharding)
     for shape, arguments in [
         ((3, 4, 3, 3), dict(stride=2, padding=1)),
         ((3, 4, 1, 1), dict()),
@@ -70,6 +69,7 @@ def test_batch_stays_sharded(axis_type):
         outputs = [out, *pullback(out, [x, kernel], out)]
         fn = pytensor.function([x, kernel], outputs, mode="JAX").vm.jit_fn
         expected = pytensor.function([x, kernel], outputs, mode="FAST_COMPILE")(data, weights)
+        sharded = jax.device_put(data, sharding)
         with jax.set_mesh(mesh):
             program = fn.lower(sharded, weights).compile()
             results = program(sharded, weights)
