@@ -135,7 +135,7 @@ def test_program_follows_the_platform(kind):
         text = jax.export.export(fn, platforms=[platform])(*arrays).mlir_module()
         return re.findall(r"stablehlo\.convolution.*", text)
 
-    assert len(convolutions("cpu")) == {"1x1": 1, "depthwise": 0}.get(kind, 3)
+    assert len(convolutions("cpu")) == dict(zip(KINDS, [3, 1, 5, 0]))[kind]
     for platform in ("cuda", "tpu"):
         assert ["HIGHEST" in line for line in convolutions(platform)] == [True] * 3
     with jax.default_matmul_precision("default"):

@@ -25,6 +25,8 @@ from pytensor.tensor.spatial.sweeps import (
 
 # A depthwise kernel of up to 7x7 is unrolled. Each tap adds to the compile time.
 MAX_TAPS = 49
+# Up to this many groups get a convolution each
+MAX_GROUPS = 32
 
 one_pass = CPUNamespace(jnp).one_pass
 
@@ -76,6 +78,15 @@ def _kernel_gradient(layer: Layer, x: Array, g: Array) -> Array:
     # JAX's own rule knows how to sum over a sharded batch
     kernel = jnp.zeros(kernel_shape(layer), x.dtype)
     return jax.linear_transpose(partial(_convolve, layer, x), kernel)(g)[0]  # type: ignore[no-any-return]
+
+
+def _by_group(function: Callable, layer: Layer, x: Array, kernel: Array) -> Array:
+    """For one convolution with groups, XLA would gather a sharded batch on each device."""
+    channels, outputs = layer.channels // layer.groups, layer.outputs // layer.groups
+    group = layer._replace(groups=1, channels=channels, outputs=outputs)
+    axis = _layout(layer).index("C")
+    parts = jnp.split(x, layer.groups, axis), jnp.split(kernel, layer.groups)
+    return jnp.concatenate([*map(partial(function, group), *parts)], axis)
 
 
 def _pointwise(layer: Layer, x: Array, kernel: Array) -> Array:
@@ -162,6 +173,9 @@ def _depthwise_kernel_gradient(layer: Layer, x: Array, g: Array) -> Array:
 
 GENERAL = {OUTPUT: _convolve, IMAGE: _input_gradient, KERNEL: _kernel_gradient}
 POINTWISE = GENERAL | {OUTPUT: _pointwise, IMAGE: _pointwise_input_gradient}
+GROUPED = GENERAL | {
+    role: partial(_by_group, GENERAL[role]) for role in (OUTPUT, IMAGE)
+}
 DEPTHWISE = {
     OUTPUT: _depthwise,
     IMAGE: _depthwise_input_gradient,
@@ -182,7 +196,9 @@ def _cpu_kernels(layer: Layer) -> dict[int, Callable]:
     small = (
         rows.taps * cols.taps <= MAX_TAPS and _is_compact(rows) and _is_compact(cols)
     )
-    return DEPTHWISE if layer.groups == layer.channels and small else GENERAL
+    if layer.groups == layer.channels and small:
+        return DEPTHWISE
+    return GROUPED if layer.groups <= MAX_GROUPS else GENERAL
 
 
 # A network repeats its layers, and `jit` traces and lowers each kind once
