@@ -263,15 +263,11 @@ class BaseConv(SpatialOp):
         ]
         return [add(*terms) if terms else disconnected_type()]
 
-    def input_gradient(
-        self, x: Any, kernel: Any, cotangent: Any, groups: Any
-    ) -> Variable:
+    def input_gradient(self, x: Any, kernel: Any, cotangent: Any, groups: Any) -> Any:
         op = self.related(ConvInputGrad)
         return op.make_node(cotangent, kernel, groups, *self.symbolic_size(x)).out
 
-    def kernel_gradient(
-        self, x: Any, kernel: Any, cotangent: Any, groups: Any
-    ) -> Variable:
+    def kernel_gradient(self, x: Any, kernel: Any, cotangent: Any, groups: Any) -> Any:
         op = self.related(ConvKernelGrad)
         return op.make_node(x, cotangent, groups, *_shape_of(kernel)[2:]).out
 
@@ -384,7 +380,8 @@ def _fold(x: Any, batch: Sequence[Any], axis: int, groups: Any) -> Any:
     core = _shape_of(x)[len(batch) :]
     head, length, tail = core[:axis], core[axis], core[len(core) + axis + 1 :]
     rest = length // maximum(groups, 1)
-    x = alloc(x, *batch, *core).reshape((prod(batch), *head, groups, rest, *tail))
+    x = alloc(x, *batch, *core)
+    x = x.reshape((prod(batch), *head, groups, rest, *tail))
     return moveaxis(x, 0, axis - 1).reshape((*head, prod(batch) * length, *tail))
 
 
@@ -401,7 +398,8 @@ def _vectorize_conv(op: BaseConv, node: Apply, *inputs: TensorVariable) -> Apply
     """Images take any batch. A batch of kernels is one kernel with more outputs."""
     operands, lengths = list(inputs[:2]), unbatch(inputs[2:], node.inputs[2:])
     added = [
-        new.ndim - old.ndim for new, old in zip(operands, node.inputs, strict=False)
+        new.ndim - old.type.ndim
+        for new, old in zip(operands, node.inputs, strict=False)
     ]
     if op.roles[1] == KERNEL and not added[1]:
         return op.make_conv_node(*operands, *lengths)

@@ -164,7 +164,7 @@ def table(rows: dict[str, list[tuple[float, float]]], peer: str) -> Iterator[str
         yield f"| {name} | {' | '.join(cells)} |"
     ratios = [[b / a for a, b in column] for column in zip(*rows.values(), strict=True)]
     for name, summary in (("Geometric mean", geometric_mean), ("Lowest", min)):
-        cells = (f"| | {summary(column):.2f}" for column in ratios)  # type: ignore[operator]
+        cells = (f"| | {summary(column):.2f}" for column in ratios)
         yield f"| **{name}** | {' | '.join(cells)} |"
 
 

@@ -140,7 +140,7 @@ def _weigh_shifts(layer: Layer, canvas: Array, kernel: Array) -> Array:
         terms = map(jnp.multiply, _shifts(layer, canvas), jnp.unstack(weights))
         return reduce(jnp.add, terms)
 
-    return one_pass(total, canvas, weights)
+    return one_pass(total, canvas, weights)  # type: ignore[no-any-return]
 
 
 def _depthwise(layer: Layer, x: Array, kernel: Array) -> Array:
@@ -168,7 +168,7 @@ def _depthwise_kernel_gradient(layer: Layer, x: Array, g: Array) -> Array:
         )
 
     weights = one_pass(totals, _depthwise_canvas(layer, x), g)
-    return weights.T.reshape(kernel_shape(layer))
+    return weights.T.reshape(kernel_shape(layer))  # type: ignore[no-any-return]
 
 
 GENERAL = {OUTPUT: _convolve, IMAGE: _input_gradient, KERNEL: _kernel_gradient}

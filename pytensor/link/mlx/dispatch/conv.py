@@ -68,7 +68,7 @@ def _conv(
     conv: Callable = _conv_by_patches if x.dtype == mx.float64 else mx.conv_general
     out = conv(x, weights, padding=widths, **options)
     top, left = (max(-before, 0) for before, _ in padding)
-    return out[:, top : top + size[0], left : left + size[1]]
+    return out[:, top : top + size[0], left : left + size[1]]  # type: ignore[no-any-return]
 
 
 def _convolve(layer: Layer, x: mx.array, kernel: mx.array) -> mx.array:

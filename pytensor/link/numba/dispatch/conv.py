@@ -57,7 +57,7 @@ for function in (
 # The letters by which BLAS names a dtype, and how to read a matrix
 SINGLE, DOUBLE, PLAIN, TRANSPOSED = b"sdnt"
 # What Numba's `np.dot` calls. Unlike `np.dot`, it can add to a block of a larger matrix.
-_gemm = types.ExternalFunction(
+_gemm: Callable = types.ExternalFunction(
     "numba_xxgemm",
     types.intc(
         *[types.int8] * 3,  # The dtype, and whether to transpose A and B
@@ -179,7 +179,7 @@ def _products(channels_last: bool, result: int) -> Callable:
                 if result == IMAGE and not in_place:
                     move_patches(layer, image, group, start, start + count, scratch)
 
-    return products  # type: ignore[no-any-return]
+    return products
 
 
 @leaf
@@ -242,7 +242,7 @@ def _kernel(channels_last: bool, result: int, grouped: bool) -> Callable:
         if result == KERNEL and reorder:
             _transpose(weights, taps, lanes, kernel)
 
-    return run  # type: ignore[no-any-return]
+    return run
 
 
 @intrinsic
@@ -258,7 +258,7 @@ def _as_writable(typing_context: Any, array: types.Array) -> tuple:
 
 @jitable
 def _flat(array: np.ndarray) -> np.ndarray:
-    return _as_writable(np.ascontiguousarray(array)).reshape(array.size)  # type: ignore[no-any-return, call-arg]
+    return _as_writable(np.ascontiguousarray(array)).reshape(array.size)  # type: ignore[call-arg]
 
 
 @jitable
@@ -338,8 +338,12 @@ def _compile(op: BaseConv, grouped: bool) -> Callable:
             run(layer, _batch_length(x.shape), _flat(x), _flat(out), _flat(g))
         return out
 
-    functions = {OUTPUT: conv, IMAGE: conv_input_grad, KERNEL: conv_kernel_grad}
-    return jitable(functions[result])  # type: ignore[no-any-return]
+    functions: dict[int, Callable] = {
+        OUTPUT: conv,
+        IMAGE: conv_input_grad,
+        KERNEL: conv_kernel_grad,
+    }
+    return jitable(functions[result])
 
 
 @register_funcify_and_cache_key(BaseConv)

@@ -127,7 +127,7 @@ def patch_mover(channels_last: bool, scatter: bool) -> Callable:
                     tap += run
             row, col = (row, col + 1) if col + 1 < width else (row + 1, 0)
 
-    return leaf(by_pixel if channels_last else by_plane)  # type: ignore[no-any-return]
+    return leaf(by_pixel if channels_last else by_plane)
 
 
 @cache
@@ -197,4 +197,4 @@ def depthwise(channels_last: bool, result: int) -> Callable:
                             else:
                                 weights[w] += image[p] * output[e]
 
-    return leaf(by_pixel if channels_last else by_plane)  # type: ignore[no-any-return]
+    return leaf(by_pixel if channels_last else by_plane)

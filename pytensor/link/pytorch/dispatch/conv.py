@@ -69,7 +69,7 @@ def _input_gradient(layer: Layer, g: Tensor, kernel: Tensor) -> Tensor:
 
 def _kernel_gradient(layer: Layer, x: Tensor, g: Tensor) -> Tensor:
     x, g = _pad(layer, _to_torch(layer, x)), _to_torch(layer, g)
-    return conv2d_weight(x, kernel_shape(layer), g, **_options(layer))  # type: ignore[no-any-return]
+    return conv2d_weight(x, kernel_shape(layer), g, **_options(layer))
 
 
 KERNELS = {OUTPUT: _convolve, IMAGE: _input_gradient, KERNEL: _kernel_gradient}
