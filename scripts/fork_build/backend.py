@@ -1,6 +1,7 @@
 """The PEP 517 and PEP 660 hooks. See doc/fork/build.md."""
 
 import io
+import re
 import shutil
 import sys
 import tarfile
@@ -14,10 +15,12 @@ from typing import Any
 from wheel.wheelfile import WheelFile
 
 from fork_build.tree import BuildError, assemble, our_files
+from fork_build.version import revision
 
 
 ROOT = Path(__file__).resolve().parents[2]
-SETTINGS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["fork"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+SETTINGS = PROJECT["tool"]["fork"]
 INHERITED_FIELDS = (
     "Metadata-Version",
     "Name",
@@ -39,18 +42,27 @@ def _upstream() -> Distribution:
     return upstream
 
 
-def _version(upstream: Distribution) -> str:
-    return f"{upstream.version}+{SETTINGS['local-version']}"
+def _version(release: str) -> str:
+    # Installers refuse a wheel whose version is not that of the sdist it was built from
+    if (sdist := ROOT / "PKG-INFO").exists():
+        return str(message_from_string(sdist.read_text("utf-8"))["Version"])
+    return f"{release}+{SETTINGS['local-version']}.{revision(ROOT)}"
 
 
-def _metadata(upstream: Distribution) -> str:
+def _newest_release() -> str:
+    requirements = " ".join(PROJECT["build-system"]["requires"])
+    releases: list[str] = re.findall(r"pytensor==([\d.]+)", requirements)
+    return max(releases, key=lambda release: [*map(int, release.split("."))])
+
+
+def _wheel_metadata(upstream: Distribution, version: str) -> str:
     lines = [
         f"{field}: {value}"
         for field in INHERITED_FIELDS
         for value in upstream.metadata.get_all(field, [])
     ]
     lines += [
-        f"Version: {_version(upstream)}",
+        f"Version: {version}",
         f"Summary: {SETTINGS['summary']}",
         "License-File: fork/LICENSE.txt",
     ]
@@ -61,11 +73,12 @@ def _metadata(upstream: Distribution) -> str:
 
 
 def _write_wheel(upstream: Distribution, contents: Path, directory: str) -> str:
-    stem = f"pytensor-{_version(upstream)}"
+    version = _version(upstream.version)
+    stem = f"pytensor-{version}"
     info = contents / f"{stem}.dist-info"
     (info / "licenses/fork").mkdir(parents=True)
     shutil.copyfile(ROOT / "LICENSE.txt", info / "licenses/fork/LICENSE.txt")
-    (info / "METADATA").write_text(_metadata(upstream), "utf-8")
+    (info / "METADATA").write_text(_wheel_metadata(upstream, version), "utf-8")
     for name in ("WHEEL", "entry_points.txt", "licenses/LICENSE.txt"):
         if (text := upstream.read_text(name)) is None:
             raise BuildError(f"Upstream's wheel has no {name}")
@@ -106,14 +119,24 @@ def build_editable(
 
 
 def build_sdist(sdist_directory: str, config_settings: Any = None) -> str:
-    upstream = _upstream()
-    stem = f"pytensor-{_version(upstream)}"
+    # One sdist serves every Python, and PyMC asks for the newest release
+    version = _version(_newest_release())
+    stem = f"pytensor-{version}"
     paths = [ROOT / path for path in ("pyproject.toml", "LICENSE.txt", "README.md")]
     paths += [ROOT / path for path in our_files(ROOT)]
     paths += [*ROOT.glob("patches/**/*.patch"), *ROOT.glob("scripts/fork_build/*.py")]
-    # The requirements are those of whichever release the wheel is later built from.
-    dynamic = "Dynamic: Requires-Dist\nDynamic: Requires-Python\n"
-    metadata = (_metadata(upstream) + dynamic).encode()
+    # The wheel takes these from whichever release it is later built from.
+    dynamic = ("License-File", "Provides-Extra", "Requires-Dist", "Requires-Python")
+    lines = [
+        "Metadata-Version: 2.4",
+        "Name: pytensor",
+        f"Version: {version}",
+        f"Summary: {SETTINGS['summary']}",
+        f"License-Expression: {_upstream().metadata['License-Expression']}",
+        "License-File: LICENSE.txt",
+        *(f"Dynamic: {field}" for field in dynamic),
+    ]
+    metadata = ("\n".join(lines) + "\n").encode()
     with tarfile.open(Path(sdist_directory) / f"{stem}.tar.gz", "w:gz") as sdist:
         for path in sorted(paths):
             sdist.add(path, f"{stem}/{path.relative_to(ROOT).as_posix()}")

@@ -1,13 +1,22 @@
-"""The patcher and the exporter, on small made-up trees. `.ci/run` does the real thing."""
+"""The patcher, the backend and the exporter, on small made-up trees. `.ci/run` does the real thing."""
 
 import shutil
 import subprocess
+import sys
+import tarfile
+from email import message_from_string
 from importlib.metadata import PathDistribution
+from zipfile import ZipFile
 
 import pytest
+from packaging.metadata import Metadata
+from packaging.specifiers import SpecifierSet
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
 
 from fork_build.series import SeriesError, export, git
 from fork_build.tree import BuildError, assemble
+from tests.fork.utils import ROOT
 
 
 PATCH = """Raise b
@@ -24,6 +33,8 @@ diff --git a/pytensor/old.py b/pytensor/old.py
  c = 4
 """
 OLD = "a = 1\nb = 2\nc = 4\n"
+
+needs_git = pytest.mark.skipif(not shutil.which("git"), reason="no git")
 
 
 def write(folder, files):
@@ -63,6 +74,7 @@ def build(fork, files, link=False):
 
 @pytest.mark.parametrize("link", [False, True])
 def test_assemble(fork, link):
+    """A hunk is placed by its text, and only a linked module follows later edits."""
     package = build(fork, {"pytensor/old.py": "# Moved down\n" + OLD}, link)
     (fork / "pytensor/new.py").write_text("edited\n")
     assert (package / "old.py").read_text() == "# Moved down\na = 1\nb = 3\nc = 4\n"
@@ -80,38 +92,143 @@ def test_assemble(fork, link):
     ],
 )
 def test_build_stops_and_names_the_file(fork, files, message):
+    """A release that our change does not fit is never built."""
     with pytest.raises(BuildError, match=message):
         build(fork, files)
 
 
-@pytest.mark.skipif(not shutil.which("git"), reason="no git")
-class TestExport:
-    def test_series_applies(self, fork, tmp_path):
-        upstream = write(tmp_path / "upstream", {"pytensor/old.py": OLD})
-        commit(fork)
-        commit(upstream)
-        patch, text = export(fork, tmp_path / "out")
-        subprocess.run(["git", "am", patch], cwd=upstream, check=True)
-        assert (
-            git(upstream, "log", "-1", "--format=%B").strip() == "Raise b\n\nBecause."
-        )
-        assert git(upstream, "ls-files").split() == [
-            "pytensor/new.py",
-            "pytensor/old.py",
-        ]
-        assert "b = 3" in (upstream / "pytensor/old.py").read_text()
-        assert text.read_text() == "Text\n"
-
-    @pytest.mark.parametrize(
-        "files, message",
-        [
-            ({"pytensor/stray.py": ""}, "no commit .* holds pytensor/stray.py"),
-            ({"patches/02-c.patch": PATCH}, "differ on 02-c.patch"),
-            ({"patches/series.toml": '"01-b.patch" = ["gone.py"]'}, "left for gone.py"),
-            ({"out/0009-old.patch": ""}, "already holds other patches: 0009-old"),
-        ],
+@pytest.fixture
+def project(fork):
+    """The made-up fork with the real backend, pinned to releases 3.9 and 3.10."""
+    shutil.copytree(
+        ROOT / "scripts/fork_build",
+        fork / "scripts/fork_build",
+        ignore=shutil.ignore_patterns("__pycache__"),
     )
-    def test_disagreement_is_refused(self, fork, files, message):
-        commit(write(fork, files))
-        with pytest.raises(SeriesError, match=message):
-            export(fork, fork / "out")
+    settings = """
+        build-system.requires = ["pytensor==3.9; old", "pytensor==3.10; new"]
+        tool.fork = { local-version = "cnn", summary = "A fork", extras = {} }
+    """
+    files = {
+        "pyproject.toml": settings,
+        "LICENSE.txt": "Ours",
+        "README.md": "",
+        # As in a checkout, even if these tests came in an archive
+        "scripts/fork_build/archived.txt": "$Format:%ct %H$",
+    }
+    return write(fork, files)
+
+
+def run_hook(hook, source, release):
+    """Call the backend as an installer would, with a made-up upstream release."""
+    metadata = (
+        f"Metadata-Version: 2.4\nName: pytensor\nVersion: {release}\n"
+        f"License-Expression: MIT\nLicense-File: LICENSE.txt\nRequires-Dist: a=={release}"
+    )
+    files = {
+        "pytensor/old.py": OLD,
+        "pytensor-0.dist-info/METADATA": metadata,
+        "pytensor-0.dist-info/WHEEL": "Tag: py3-none-any",
+        "pytensor-0.dist-info/entry_points.txt": "[console_scripts]",
+        "pytensor-0.dist-info/licenses/LICENSE.txt": "Theirs",
+    }
+    site = write(source.parent / release, files)
+    code = (
+        f"import sys; sys.path[:0] = ['scripts', {str(site)!r}]\n"
+        f"from fork_build import backend; print(backend.{hook}('..'))"
+    )
+    name = subprocess.check_output([sys.executable, "-Bc", code], cwd=source, text=True)
+    return source.parent / name.strip()
+
+
+def wheel_version(source, release="3.10"):
+    return parse_wheel_filename(run_hook("build_wheel", source, release).name)[1]
+
+
+@needs_git
+def test_every_commit_has_a_later_version(project, monkeypatch):
+    """Otherwise `pip install -U` keeps the old code. Clocks may stand or run back."""
+    versions = [Version("3.10+cnn")]
+    for number, time in enumerate([1_800_000_000] * 2 + [1_700_000_000, 1_900_000_000]):
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"{time} +0000")
+        commit(write(project, {"pytensor/new.py": f"d = {number}"}))
+        versions.append(wheel_version(project))
+    assert versions == sorted(set(versions))
+    assert all(version in SpecifierSet(">=3.10,<3.11") for version in versions)
+
+
+@needs_git
+def test_version_without_the_history(project, tmp_path, monkeypatch):
+    """A shallow clone and an archive still upgrade, and a bare copy still builds."""
+    assert wheel_version(project) == Version("3.10+cnn.0")
+    for time in (1_800_000_000, 1_800_000_001, 1_800_000_002):
+        monkeypatch.setenv("GIT_COMMITTER_DATE", f"{time} +0000")
+        commit(write(project, {"README.md": str(time)}))
+    git(tmp_path, "clone", project.as_uri(), "before")
+    git(tmp_path / "before", "checkout", "HEAD~")
+    git(tmp_path, "clone", "--depth=1", project.as_uri(), "shallow")
+    git(project, "archive", "--output=../archive.zip", "HEAD")
+    shutil.unpack_archive(tmp_path / "archive.zip", tmp_path / "archive")
+    before = wheel_version(tmp_path / "before")
+    assert wheel_version(tmp_path / "shallow") > before
+    assert wheel_version(tmp_path / "archive") > before
+
+
+@needs_git
+@pytest.mark.parametrize("packed, installed", [("3.10", "3.9"), ("3.9", "3.10")])
+def test_sdist_on_another_python(project, tmp_path, packed, installed):
+    """uv wants the sdist's version in the wheel, and each licence must be where named."""
+    commit(project)
+    path = run_hook("build_sdist", project, packed)
+    _, version = parse_sdist_filename(path.name)
+    assert version == wheel_version(project, "3.10")
+    with tarfile.open(path) as sdist:
+        sdist.extractall(tmp_path, filter="data")
+    source = tmp_path / f"pytensor-{version}"
+    metadata = Metadata.from_email((source / "PKG-INFO").read_text())
+    assert [(source / name).read_text() for name in metadata.license_files] == ["Ours"]
+
+    with ZipFile(run_hook("build_wheel", source, installed)) as wheel:
+        info = f"pytensor-{version}.dist-info"
+        fields = message_from_string(wheel.read(f"{info}/METADATA").decode())
+        licences = [
+            wheel.read(f"{info}/licenses/{name}")
+            for name in fields.get_all("License-File")
+        ]
+    assert fields["Version"] == str(version)
+    assert fields["Requires-Dist"] == f"a=={installed}"
+    assert licences == [b"Theirs", b"Ours"]
+
+
+@needs_git
+def test_series_applies(fork, tmp_path):
+    """`git am` takes the export, with its message, edits and new files."""
+    upstream = write(tmp_path / "upstream", {"pytensor/old.py": OLD})
+    commit(fork)
+    commit(upstream)
+    patch, text = export(fork, tmp_path / "out")
+    subprocess.run(["git", "am", patch], cwd=upstream, check=True)
+    assert git(upstream, "log", "-1", "--format=%B").strip() == "Raise b\n\nBecause."
+    assert git(upstream, "ls-files").split() == [
+        "pytensor/new.py",
+        "pytensor/old.py",
+    ]
+    assert "b = 3" in (upstream / "pytensor/old.py").read_text()
+    assert text.read_text() == "Text\n"
+
+
+@needs_git
+@pytest.mark.parametrize(
+    "files, message",
+    [
+        ({"pytensor/stray.py": ""}, "no commit .* holds pytensor/stray.py"),
+        ({"patches/02-c.patch": PATCH}, "differ on 02-c.patch"),
+        ({"patches/series.toml": '"01-b.patch" = ["gone.py"]'}, "left for gone.py"),
+        ({"out/0009-old.patch": ""}, "already holds other patches: 0009-old"),
+    ],
+)
+def test_disagreement_is_refused(fork, files, message):
+    """No file or patch is silently left out of the series."""
+    commit(write(fork, files))
+    with pytest.raises(SeriesError, match=message):
+        export(fork, fork / "out")
