@@ -8,29 +8,39 @@ from matplotlib import colormaps
 from PIL import Image, ImageDraw
 
 
+OVERLAP = 0.7  # Ultralytics' default
+
+
 class Detection(NamedTuple):
     box: np.ndarray
     label: int
     score: float = 1.0
 
 
-def iou(a: np.ndarray, b: np.ndarray) -> float:
-    overlap = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(0).prod()
-    union = (a[2:] - a[:2]).prod() + (b[2:] - b[:2]).prod() - overlap
-    return float(overlap / union) if overlap else 0.0
+def iou(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Intersection over union. Axes before the last broadcast."""
+    low, high = np.maximum(a[..., :2], b[..., :2]), np.minimum(a[..., 2:], b[..., 2:])
+    shared = (high - low).clip(0).prod(-1)
+    union = sum((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b)) - shared
+    return np.asarray(shared / np.where(shared > 0, union, 1))
 
 
 def select(
-    corners: np.ndarray, scores: np.ndarray, threshold: float, limit: int = 300
+    corners: np.ndarray,
+    scores: np.ndarray,
+    threshold: float,
+    limit: int = 300,
+    overlap: float = OVERLAP,
 ) -> list[Detection]:
     """Non-maximum suppression within each class, for one image's decoded output."""
-    labels, best = scores.argmax(0), scores.max(0)
+    boxes, labels, best = corners.T, scores.argmax(0), scores.max(0)
+    left = np.argsort(-best, kind="stable")[: np.count_nonzero(best > threshold)]
     kept: list[Detection] = []
-    for i in np.argsort(-best):
-        if best[i] < threshold or len(kept) == limit:
-            break
-        if all(d.label != labels[i] or iou(d.box, corners[:, i]) < 0.5 for d in kept):
-            kept.append(Detection(corners[:, i], int(labels[i]), float(best[i])))
+    while len(left) and len(kept) < limit:
+        first, rest = left[0], left[1:]
+        kept.append(Detection(boxes[first], int(labels[first]), float(best[first])))
+        apart = iou(boxes[first], boxes[rest]) <= overlap
+        left = rest[apart | (labels[rest] != labels[first])]
     return kept
 
 
@@ -42,7 +52,7 @@ def precision_and_recall(
     for detections, objects in zip(found, truth, strict=True):
         left = list(objects)
         for d in detections:
-            overlaps = [iou(d.box, o.box) * (d.label == o.label) for o in left]
+            overlaps = [float(iou(d.box, o.box)) * (d.label == o.label) for o in left]
             if max(overlaps, default=0) >= 0.5:
                 hits += 1
                 del left[int(np.argmax(overlaps))]

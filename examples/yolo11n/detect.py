@@ -1,4 +1,4 @@
-"""Find objects in an image, print their boxes and save the image with them drawn."""
+"""Find objects in images, print their boxes and save the images with them drawn."""
 
 import argparse
 from collections.abc import Callable
@@ -8,44 +8,54 @@ import numpy as np
 
 import pytensor
 import pytensor.tensor as pt
-from examples.images import InputError, read_image
-from examples.yolo11n.boxes import Detection, draw, select
-from examples.yolo11n.model import decode
+from examples.images import InputError, prepare_picture, read_image
+from examples.yolo11n.boxes import OVERLAP, Detection, draw, select
+from examples.yolo11n.letterbox import letterbox, restore
+from examples.yolo11n.model import decode, lengths
 from examples.yolo11n.precision import single_precision
 from examples.yolo11n.weights import Weights
-from pytensor.tensor.resize import resize
 
 
-def compile_detector(weights: Weights, shape: tuple[int, ...]) -> Callable:
-    """A function from images of this shape to their corners and class probabilities."""
+def compile_detector(
+    weights: Weights,
+    shape: tuple[int | None, ...] = (None,) * 4,
+    mode: str | None = "JAX",
+) -> Callable:
+    """A function from images, of any shape by default, to corners and probabilities."""
     images = pt.tensor("images", dtype="float32", shape=shape)
-    outputs = decode(*weights.network()(images), *shape[2:])
-    detector: Callable = pytensor.function([images], outputs, mode="JAX")
+    outputs = decode(*weights.network()(images), *lengths(images)[2:])
+    detector: Callable = pytensor.function([images], outputs, mode=mode)
     return detector
 
 
-def letterbox(
-    image: np.ndarray, side: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Fit the image in a grey square. Also return the scale and shift of x and y."""
-    size = np.array(image.shape[1:])
-    fitted = np.maximum(np.round(size * side / size.max()).astype(int), 1)
-    x = pt.tensor3(dtype="float32")
-    scaled = resize(x, size=fitted, mode="linear", antialias=True).eval(
-        {x: image}, mode="JAX"
-    )
-    before = (side - fitted) // 2
-    margins = [(0, 0), *zip(before, side - fitted - before, strict=True)]
-    square = np.pad(scaled, margins, constant_values=114 / 255)
-    return square, (fitted / size)[::-1], before[::-1]
+def detect(
+    weights: Weights,
+    image: np.ndarray,
+    threshold: float,
+    overlap: float = OVERLAP,
+    detector: Callable | None = None,
+) -> list[Detection]:
+    """The objects in one image. Pass a ``detector`` to compile once for many."""
+    detector = detector or compile_detector(weights)
+    padded, scale, shift = letterbox(image, weights.size)
+    [corners], [scores] = map(np.asarray, detector(padded[None]))
+    # Clipping changes how boxes overlap, and Ultralytics does it last
+    return [
+        found._replace(box=restore(found.box, scale, shift, image))
+        for found in select(corners, scores, threshold, overlap=overlap)
+    ]
 
 
-def detect(weights: Weights, image: np.ndarray, threshold: float) -> list[Detection]:
-    square, scale, shift = letterbox(image, weights.size)
-    [corners], [scores] = compile_detector(weights, (1, *square.shape))(square[None])
-    points = (np.asarray(corners).reshape(2, 2, -1) - shift[:, None]) / scale[:, None]
-    points = points.clip(0, np.array(image.shape[:0:-1])[:, None])
-    return select(points.reshape(4, -1), np.asarray(scores), threshold)
+def fraction(text: str) -> float:
+    if not 0 <= (value := float(text)) <= 1:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 1, got {text}")
+    return value
+
+
+def numbered(path: Path, count: int) -> list[Path]:
+    if count == 1:
+        return [path]
+    return [path.parent / f"{path.stem}-{i + 1}{path.suffix}" for i in range(count)]
 
 
 @single_precision()
@@ -53,25 +63,43 @@ def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         prog="python -m examples.yolo11n.detect", description=__doc__
     )
-    parser.add_argument("image", type=Path)
+    parser.add_argument("images", nargs="+", type=Path, metavar="image")
     parser.add_argument("--weights", type=Path, required=True, metavar="FILE")
     parser.add_argument(
-        "--threshold", type=float, default=0.25, help="least score to report"
+        "--threshold", type=fraction, default=0.25, help="report scores above this"
     )
-    parser.add_argument("--output", type=Path, default=Path("output/detections.png"))
+    parser.add_argument(
+        "--iou",
+        type=fraction,
+        default=OVERLAP,
+        help="drop a box that overlaps a better one of its class by more than this",
+    )
+    parser.add_argument("--mode", choices=["JAX", "NUMBA"], default="JAX")
+    parser.add_argument(
+        "--output",
+        type=Path,
+        default=Path("output/detections.png"),
+        help="with several images, the pictures are numbered",
+    )
     args = parser.parse_args(argv)
+    outputs = numbered(args.output, len(args.images))
     try:
-        weights, image = Weights.load(args.weights), read_image(args.image)
+        weights = Weights.load(args.weights)
+        for path, output in zip(args.images, outputs, strict=True):
+            read_image(path)  # Not kept, as there may be many
+            prepare_picture(output)
     except InputError as error:
         parser.error(str(error))
 
-    detections = detect(weights, image, args.threshold)
-    print(f"{len(detections)} found (class, score, x1 y1 x2 y2)")
-    for box, label, score in detections:
-        print(f"{weights.names[label]:16} {score:.2f}", *(f"{v:7.1f}" for v in box))
-    args.output.parent.mkdir(parents=True, exist_ok=True)
-    draw(image, detections, weights.names).save(args.output)
-    print(f"Saved {args.output}")
+    detector = compile_detector(weights, mode=args.mode)
+    for path, output in zip(args.images, outputs, strict=True):
+        image = read_image(path)
+        detections = detect(weights, image, args.threshold, args.iou, detector)
+        print(f"{len(detections)} found in {path} (class, score, x1 y1 x2 y2)")
+        for box, label, score in detections:
+            print(f"{weights.names[label]:16} {score:.2f}", *(f"{v:7.1f}" for v in box))
+        draw(image, detections, weights.names).save(output)
+        print(f"Saved {output}")
 
 
 if __name__ == "__main__":

@@ -1,30 +1,44 @@
-"""Check outputs and input gradients against Ultralytics' YOLO11n on a photograph."""
+"""Check outputs, input gradients and final boxes against Ultralytics' YOLO11n on a photograph."""
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch.nn.functional import pad, unfold
 
 import pytensor
 import pytensor.tensor as pt
 from examples.images import InputError, read_image, sample_photograph
-from examples.yolo11n.convert import from_ultralytics, ultralytics_model
+from examples.yolo11n.boxes import OVERLAP, Detection
+from examples.yolo11n.convert import (
+    from_ultralytics,
+    import_ultralytics,
+    ultralytics_model,
+)
+from examples.yolo11n.detect import compile_detector, detect
+from examples.yolo11n.letterbox import letterbox
 from examples.yolo11n.model import Network, decode
 from examples.yolo11n.precision import single_precision
 from pytensor.gradient import pullback
-from pytensor.tensor.resize import resize
 
 
 TOLERANCE = 1e-3
+RAW = "raw outputs"
+LEVELS = "letterboxed pixels, in levels of 255"
+BOXES = "final boxes, in strides of 32, with their scores"
 
 
 def photograph(size: tuple[int, int], seed: int = 0) -> np.ndarray:
     """With a little noise, so that flat regions give the pooling no ties."""
-    image = resize(read_image(sample_photograph())[None], size=size, mode="linear")
+    image = pt.resize_2d(
+        read_image(sample_photograph())[None], size=size, mode="linear"
+    )
     pixels = image.eval(mode="FAST_COMPILE")
     return np.float32(
         pixels + np.random.default_rng(seed).normal(0, 0.02, pixels.shape)
@@ -41,6 +55,9 @@ def calibrate(model: Any, size: tuple[int, int]) -> None:
             layer.momentum = 1.0
             torch.nn.init.uniform_(layer.weight, 0.2, 0.6)
             torch.nn.init.normal_(layer.bias, 0, 0.5)
+    # Scores start so low that all would agree within the tolerance
+    for branch in model.model[-1].cv3:
+        torch.nn.init.zeros_(branch[-1].bias)
     image = torch.from_numpy(photograph(size))
     with torch.no_grad():
         model.train()(torch.cat([image, image.flip(2), 1 - image.flip(3)]))
@@ -76,17 +93,17 @@ def differences(
     centre, extent = decoded[:, :2], decoded[:, 2:4]
     corners = torch.cat([centre - extent / 2, centre + extent / 2], 1)
 
-    x = pt.tensor(dtype="float32", shape=image.shape)
+    x = pt.tensor4(dtype="float32")
     heads = network(x)
     joined = pt.concatenate(heads, axis=1)
     outputs: list = [
         joined,
-        *decode(*heads, *size),
+        *decode(*heads, x.shape[2], x.shape[3]),
         pullback(joined, x, pt.constant(cotangent.numpy())),
     ]
     results = pytensor.function([x], outputs, mode="JAX")(image)
     expected = {
-        "raw outputs": (logits, 1),
+        RAW: (logits, 1),
         "boxes, in strides of 32": (corners, 32),
         "probabilities": (decoded[:, 4:], 1),
         "input gradient": (gradient, float(gradient.abs().max())),
@@ -95,6 +112,59 @@ def differences(
         name: float(abs(ours - theirs.detach().numpy()).max()) / unit
         for ours, (name, (theirs, unit)) in zip(results, expected.items(), strict=True)
     }
+
+
+def box_difference(ours: list[Detection], theirs: np.ndarray, unit: float) -> float:
+    """From each of their rows (corners, score, class) to our nearest, in any order."""
+    if len(ours) != len(theirs):
+        return np.inf
+    rows = np.array([[*box, score, label] for box, label, score in ours])
+    distance = (abs(rows[:, None] - theirs) / ([unit] * 4 + [1, 1])).max(2)
+    return float(max(distance.min(0).max(), distance.min(1).max()))
+
+
+def detection_differences(
+    model: Any, detector: Callable, size: tuple[int, int], overlap: float = OVERLAP
+) -> dict[str, float]:
+    """The differences from Ultralytics' ``predict``, at its defaults, on one image."""
+    with Image.open(sample_photograph()) as file:
+        pixels = np.asarray(file.resize(size[::-1]))
+    image, bgr = pixels.transpose(2, 0, 1) / np.float32(255), pixels[..., ::-1]
+    weights = from_ultralytics(model)
+    padded, _, _ = letterbox(image, weights.size)
+    # Some hundreds of candidates, whatever the weights
+    best = np.sort(np.asarray(detector(padded[None])[1][0]).max(0))[-400:]
+    gap = np.diff(best[:200]).argmax()
+    threshold = float(best[gap : gap + 2].mean())
+
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "model.pt")
+        torch.save({"model": model, "train_args": model.args}, path)
+        yolo = import_ultralytics().YOLO(path)
+        [result] = yolo.predict(bgr, conf=threshold, device="cpu", verbose=False)
+    theirs = yolo.predictor.preprocess([bgr]).numpy()
+    same_shape = theirs.shape[1:] == padded.shape
+
+    # OpenCV resizes in fixed point, so a pixel may be one level away. That could
+    # reorder close scores, so the rest is compared from its pixels.
+    found = detect(weights, image, threshold, overlap, lambda _: detector(theirs))
+    stride = 32 * max(size) / weights.size  # In the pixels of the image
+    return {
+        LEVELS: round(abs(theirs - padded).max() * 255) if same_shape else np.inf,
+        BOXES: box_difference(found, result.boxes.data.numpy(), stride),
+    }
+
+
+def report(title: str, found: dict[str, float], must_differ: str | None = None) -> bool:
+    """Print the differences, and return whether they are as they should be."""
+    if must_differ:
+        passed = found[must_differ] > TOLERANCE
+    else:
+        passed = all(d <= (1 if n == LEVELS else TOLERANCE) for n, d in found.items())
+    verdict = "differs, as it must" if must_differ else "agrees"
+    print(f"{title}: {verdict if passed else 'FAILED'}")
+    print(*(f"  {name}: {value:.2g}" for name, value in found.items()), sep="\n")
+    return passed
 
 
 @single_precision()
@@ -114,7 +184,7 @@ def main() -> None:
         parser.error(str(error))
     print(f"Weights: {args.checkpoint or 'random, calibrated'}")
 
-    # The altered networks must differ, or agreement would show nothing
+    # The altered ones must differ, or agreement would show nothing
     checks: list[tuple[tuple[int, int], dict]] = [
         ((640, 640), {}),
         ((384, 640), {}),
@@ -128,21 +198,16 @@ def main() -> None:
         network = from_ultralytics(model).network()
         vars(network).update(change)
         found = differences(model, network, size)
-        as_expected = (
-            found["raw outputs"] > TOLERANCE
-            if change
-            else all(d <= TOLERANCE for d in found.values())
+        passed &= report(
+            f"Network at {size} {change or ''}".strip(), found, RAW if change else None
         )
-        passed &= as_expected
-        verdict = (
-            "FAILED"
-            if not as_expected
-            else "differs, as it must"
-            if change
-            else "agrees"
-        )
-        print(f"{size[0]}x{size[1]} {change or ''} {verdict}")
-        print(*(f"  {name}: {value:.1e}" for name, value in found.items()), sep="\n")
+
+    detector = compile_detector(from_ultralytics(model))
+    for size in [(427, 640), (3000, 2001), (123, 211)]:
+        found = detection_differences(model, detector, size)
+        passed &= report(f"Detections at {size}", found)
+    found = detection_differences(model, detector, size, overlap=0.5)
+    passed &= report(f"Detections at {size}, suppressing at IoU 0.5", found, BOXES)
     sys.exit(not passed)
 
 

@@ -18,5 +18,5 @@ def single_precision() -> Iterator[None]:
         jax.enable_x64(False),
         warnings.catch_warnings(),
     ):
-        warnings.filterwarnings("ignore", "Explicitly requested dtype float64")
+        warnings.filterwarnings("ignore", "Explicitly requested dtype (float|int)64")
         yield

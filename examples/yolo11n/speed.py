@@ -1,5 +1,6 @@
 """Time the network beside Ultralytics on PyTorch, and our Ops within a training step."""
 
+import argparse
 from collections.abc import Callable
 from statistics import median
 from time import perf_counter
@@ -12,9 +13,11 @@ import pytensor
 from examples.yolo11n import shapes
 from examples.yolo11n.convert import from_ultralytics, ultralytics_model
 from examples.yolo11n.detect import compile_detector
+from examples.yolo11n.model import CHANNELS_FIRST, Network
 from examples.yolo11n.parity import calibrate, photograph
 from examples.yolo11n.precision import single_precision
 from examples.yolo11n.trainer import Trainer
+from pytensor.tensor.conv import BaseConv
 from pytensor.tensor.spatial import SpatialOp
 
 
@@ -44,7 +47,7 @@ def forward() -> None:
     model.fuse(verbose=False)
 
     def build() -> Callable:
-        detector = compile_detector(weights, image.shape)
+        detector = compile_detector(weights)
         return lambda: detector(image)
 
     call, seconds = first_call(build)
@@ -65,7 +68,7 @@ def training(batch: int = 8, size: int = 128) -> None:
     nodes = [
         n
         for n in trainer.compiled.maker.fgraph.apply_nodes
-        if isinstance(n.op, SpatialOp)
+        if isinstance(n.op, SpatialOp) and not isinstance(n.op, BaseConv)
     ]
     arguments = [[v.type() if v.ndim else v for v in node.inputs] for node in nodes]
     inputs = [v for group in arguments for v in group if v.ndim]
@@ -81,7 +84,19 @@ def training(batch: int = 8, size: int = 128) -> None:
     )
 
 
+@single_precision()
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m examples.yolo11n.speed", description=__doc__
+    )
+    parser.add_argument(
+        "--channels-first", action="store_true", help="time the other layout"
+    )
+    if parser.parse_args().channels_first:
+        Network.axes = CHANNELS_FIRST
+    forward()
+    training()
+
+
 if __name__ == "__main__":
-    with single_precision():
-        forward()
-        training()
+    main()

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 from tqdm import trange
 
+from examples.images import InputError, prepare_output
 from examples.yolo11n import shapes
 from examples.yolo11n.boxes import draw, precision_and_recall, select
 from examples.yolo11n.detect import compile_detector
@@ -21,9 +22,10 @@ HELD_OUT = 256
 
 def evaluate(weights: Weights, rng: np.random.Generator, folder: Path) -> None:
     images, truth = zip(*(shapes.scene(rng, weights.size) for _ in range(HELD_OUT)))
-    outputs = compile_detector(weights, (HELD_OUT, *images[0].shape))(np.stack(images))
+    outputs = compile_detector(weights)(np.stack(images))
+    # These shapes never overlap, so suppression can be stricter than for photographs
     found = [
-        select(corners, scores, 0.5)
+        select(corners, scores, 0.5, overlap=0.5)
         for corners, scores in zip(*map(np.asarray, outputs))
     ]
     precision, recall = precision_and_recall(found, truth)
@@ -54,10 +56,15 @@ def main(argv: list[str] | None = None) -> None:
         parser.error(f"--size must be a positive multiple of 32, got {args.size}")
     if min(args.steps, args.batch) < 1:
         parser.error("--steps and --batch must be at least 1")
+    try:
+        for name in ("weights.npz", "predictions.png", "sample.png"):
+            prepare_output(args.output / name)
+    except InputError as error:
+        parser.error(str(error))
 
     start = perf_counter()
     training, held_out = np.random.default_rng(args.seed).spawn(2)
-    print("Compiling the training step, which takes a minute or two", flush=True)
+    print("Compiling the training step, which takes about a minute", flush=True)
     trainer = Trainer(args.batch, args.size, training)
     for step in (progress := trange(args.steps, unit="step")):
         rate = 3e-3 * min((step + 1) / 30, 1) * (1 - step / args.steps)

@@ -55,7 +55,12 @@ class Trainer:
             for v in (start, 0 * start, 0 * start)
         )
 
-        parts = unflatten(self.parameters, self.shapes)
+        # The layers take their parameters as inputs, cut from the vector by `step`. XLA
+        # would fuse a slice into each kernel, and layers could no longer share kernels.
+        parts = {
+            name: pt.tensor(name, dtype="float32", shape=shape)
+            for name, shape in self.shapes.items()
+        }
         network = Network(lambda name, _: parts[name], len(NAMES), training=True)
         images = pt.tensor("images", dtype="float32", shape=(batch, 3, size, size))
         boxes, scores = network(images)
@@ -82,7 +87,11 @@ class Trainer:
             self.statistics: blend(self.statistics, current, 0.9),
         }
         self.compiled = pytensor.function(
-            [images, sides, classes, rate], cost, updates=updates, mode="JAX"
+            [images, sides, classes, rate, *parts.values()],
+            cost,
+            updates=updates,
+            # XLA simplifies the graph anyway, so PyTensor's own rewrites only cost time
+            mode=pytensor.Mode("jax", optimizer="None"),
         )
         self.steps = 0
 
@@ -90,7 +99,9 @@ class Trainer:
         """Update the parameters, and return the loss before the update."""
         self.steps += 1
         unbias = (1 - 0.99**self.steps) ** 0.5 / (1 - 0.9**self.steps)
-        return float(self.compiled(*data, np.float32(rate * unbias)))
+        vector = np.asarray(self.parameters.get_value(borrow=True))
+        parts = unflatten(vector, self.shapes).values()
+        return float(self.compiled(*data, np.float32(rate * unbias), *parts))
 
     def weights(self) -> Weights:
         statistics = np.asarray(self.statistics.get_value()) / (

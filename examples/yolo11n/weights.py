@@ -7,7 +7,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from examples.images import InputError
-from examples.yolo11n.model import Network, weight_shapes
+from examples.yolo11n.model import STRIDES, Network, weight_shapes
 
 
 @dataclass
@@ -15,8 +15,11 @@ class Weights:
     arrays: dict[str, np.ndarray]
     names: list[str]
     size: int  # The side of the images that they were trained on
+    sppf_silu: bool = True  # Whether the first layer of the SPPF block has one
 
     def __post_init__(self) -> None:
+        if self.size < 1 or self.size % max(STRIDES):
+            raise InputError(f"size must be a positive multiple of 32, got {self.size}")
         shapes = weight_shapes(len(self.names))
         for name, shape in shapes.items():
             if name not in self.arrays:
@@ -31,12 +34,15 @@ class Weights:
         self.arrays = {name: self.arrays[name].astype("float32") for name in shapes}
 
     def network(self) -> Network:
-        return Network(lambda name, _: self.arrays[name], len(self.names))
+        return Network(
+            lambda name, _: self.arrays[name], len(self.names), sppf_silu=self.sppf_silu
+        )
 
     def save(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
-            np.savez(file, names=self.names, size=self.size, **self.arrays)  # type: ignore[arg-type]
+            settings = dict(names=self.names, size=self.size, sppf_silu=self.sppf_silu)
+            np.savez(file, **settings, **self.arrays)  # type: ignore[arg-type]
 
     @classmethod
     def load(cls, path: Path) -> "Weights":
@@ -44,6 +50,7 @@ class Weights:
             with np.load(path) as file:
                 arrays = dict(file)
             names, size = arrays["names"].tolist(), int(arrays["size"])
+            sppf_silu = bool(arrays.get("sppf_silu", True))
         except OSError as error:
             raise InputError(f"cannot read {path}: {error.strerror}") from error
         except (BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
@@ -51,4 +58,4 @@ class Weights:
                 f"{path} was not saved by examples.yolo11n.train or .convert. "
                 "An Ultralytics .pt file must be converted first."
             ) from error
-        return cls(arrays, names, size)
+        return cls(arrays, names, size, sppf_silu)
