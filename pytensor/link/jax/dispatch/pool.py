@@ -8,26 +8,34 @@ from jax import Array
 
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch.basic import jax_funcify
-from pytensor.link.jax.dispatch.spatial import as_declared, concrete, declared_dtype
+from pytensor.link.jax.dispatch.spatial import (
+    as_declared,
+    concrete,
+    declared_dtype,
+    maxima,
+)
 from pytensor.link.jax.dispatch.spatial.primitive import Kernel, run
 from pytensor.link.jax.dispatch.spatial.sums import resample
-from pytensor.tensor.pool import AveragePoolGrad, MaxPoolGrad, MaxPoolPushforward, Pool
-from pytensor.tensor.spatial.reference import maxima
+from pytensor.tensor.pool import (
+    AveragePoolGrad,
+    BasePool,
+    MaxPoolGrad,
+    MaxPoolPushforward,
+    Pool,
+)
+from pytensor.tensor.spatial.reference.maxima import pushforward
 from pytensor.tensor.spatial.size import check_shape
-from pytensor.tensor.spatial.windows import Windows
 
 
-def _kernels(
-    windows: tuple[Windows, Windows], axes: tuple[int, int], dtype: str
-) -> tuple[Kernel, Kernel, Kernel]:
+def _kernels(op: BasePool, x: Array, dtype: str) -> tuple[Kernel, Kernel, Kernel]:
     """Max pooling, its pushforward and its pullback."""
-    module, (rows, cols) = maxima, windows
-    pooled = (rows.output_length, cols.output_length)
-    size = (rows.input_length, cols.input_length)
+    rows, cols = windows = op.windows(x.shape)
+    settings, pooled = (windows, op.axes), (rows.output_length, cols.output_length)
+    max_pool, pullback = maxima.kernels(windows, x.dtype.name)
     return (
-        Kernel(module.max_pool, (windows, axes), axes, pooled, dtype),
-        Kernel(module.pushforward, (windows, axes), axes, pooled, dtype),
-        Kernel(module.pullback, (windows, axes), axes, size, dtype),
+        Kernel(max_pool, settings, op.axes, pooled, dtype),
+        Kernel(pushforward, settings, op.axes, pooled, dtype),
+        Kernel(pullback, settings, op.axes, op.size_of(x.shape), dtype),
     )
 
 
@@ -40,8 +48,8 @@ def _max_pool(kernels: tuple[Kernel, ...], x: Array) -> Array:
 def _max_pool_jvp(
     kernels: tuple[Kernel, ...], primals: tuple, tangents: tuple
 ) -> tuple:
-    _, pushforward, pullback = kernels
-    return _max_pool(kernels, *primals), run(pushforward, pullback, *primals, *tangents)
+    _, forward, backward = kernels
+    return _max_pool(kernels, *primals), run(forward, backward, *primals, *tangents)
 
 
 @jax_funcify.register(AveragePoolGrad)
@@ -59,11 +67,11 @@ def jax_funcify_average(
 @jax_funcify.register(Pool)
 def jax_funcify_Pool(op: Pool, node: Apply, **kwargs: Any) -> Callable:
     if op.mode == "average":
-        return jax_funcify_average(op, node)  # type: ignore[no-any-return]
+        return jax_funcify_average(op, node)
 
     def max_pool(x: Array) -> Array:
-        kernels = _kernels(op.windows(x.shape), op.axes, declared_dtype(node.out))
-        return _max_pool(kernels, as_declared(x, node.inputs[0]))
+        x = as_declared(x, node.inputs[0])
+        return _max_pool(_kernels(op, x, x.dtype.name), x)
 
     return max_pool
 
@@ -79,11 +87,9 @@ def jax_funcify_MaxPoolDerivative(
         # The result is sharded like `values`, so let that take on the image's sharding
         corner = x[(..., slice(1), slice(1), *[slice(None)] * (-1 - op.axes[1]))]
         values = jnp.where(corner == 0, values, values)
-        _, pushforward, pullback = _kernels(
-            op.windows(x.shape), op.axes, values.dtype.name
-        )
+        _, forward, backward = _kernels(op, x, values.dtype.name)
         if op.transpose:
-            return run(pullback, pushforward, x, values)
-        return run(pushforward, pullback, x, values)
+            return run(backward, forward, x, values)
+        return run(forward, backward, x, values)
 
     return max_pool_derivative

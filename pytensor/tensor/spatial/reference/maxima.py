@@ -36,6 +36,11 @@ def _key_range(dtype: str) -> np.iinfo:
     return np.iinfo(f"int{8 * np.dtype(dtype).itemsize}")
 
 
+def least_key(dtype: str) -> np.ndarray:
+    """The key that stands for padding."""
+    return np.array(_key_range(dtype).min, _key_range(dtype).dtype)
+
+
 def to_keys(xp: Namespace, x: Array) -> Array:
     """Signed integers in the order of ``x``, with NaN as the greatest.
 

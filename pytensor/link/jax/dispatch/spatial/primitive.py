@@ -5,8 +5,9 @@ the kernels' gathers into scatters, which are slow and on a GPU not deterministi
 primitive also picks the namespace when it is lowered, which is when the platform is known.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from pytensor.tensor.spatial.reference.namespace import Namespace
+from pytensor.tensor.spatial.reference.namespace import Namespace, reshape_axis, section
 
 
 class JAXNamespace(Namespace):
@@ -26,8 +27,6 @@ class JAXNamespace(Namespace):
     So `one_pass` holds the arguments and the result in memory.
     """
 
-    on_cpu = False
-
     def take(self, x: Array, indices: Any, axis: int) -> Array:
         return jnp.take(x, indices.astype(np.int32), axis, mode="clip")
 
@@ -35,13 +34,31 @@ class JAXNamespace(Namespace):
         fill = np.array(constant_values, x.dtype)
         return lax.pad(x, fill, [(*width, 0) for width in widths])
 
+    def strided(self, x: Array, axis: int, start: int, step: int, count: int) -> Array:
+        """``count`` entries of an axis, all inside the array."""
+        if step == 1 or x.shape[axis] % step:
+            stop = start + (count - 1) * step + 1
+            return lax.slice_in_dim(x, start, stop, step, x.ndim + axis)
+        # XLA makes better loops of an index into blocks than of a strided slice
+        blocks = reshape_axis(x, axis, axis, (x.shape[axis] // step, step))
+        phase = lax.index_in_dim(blocks, start % step, blocks.ndim + axis, False)
+        return section(self, phase, axis, start // step, count)  # type: ignore[no-any-return]
+
+    def on_lines(self, function: Callable, x: Array) -> Array:
+        """Call a function that works along the last axis."""
+        return function(x)  # type: ignore[no-any-return]
+
+    def row_major(
+        self, function: Callable, axes: Sequence[int], *arrays: Array
+    ) -> Array:
+        """`one_pass` for a function that gathers rows of channels."""
+        return self.one_pass(function, *arrays)  # type: ignore[no-any-return]
+
     def one_pass(self, function: Callable, *arrays: Any) -> Any:
         return lax.optimization_barrier(function(*lax.optimization_barrier(arrays)))
 
 
 class CPUNamespace(JAXNamespace):
-    on_cpu = True
-
     def one_pass(self, function: Callable, *arrays: Any) -> Any:
         # Here JAX up to 0.10 drops barriers before it fuses, but keeps a conditional
         always = lax.optimization_barrier(jnp.array(True))
@@ -51,6 +68,30 @@ class CPUNamespace(JAXNamespace):
             return jax.tree.map(jnp.zeros_like, function(*arrays))
 
         return lax.cond(always, function, never, *arrays)
+
+    def row_major(
+        self, function: Callable, axes: Sequence[int], *arrays: Array
+    ) -> Array:
+        if axes[1] == -1:
+            return self.one_pass(function, *arrays)  # type: ignore[no-any-return]
+        # XLA would store the gathered axis outermost, and transpose it in a second pass.
+        # It cannot if the result has its height and width merged.
+        function = jax.jit(function, inline=True)
+        shape = jax.eval_shape(function, *arrays).shape
+        area = (shape[axes[0]] * shape[axes[1]],)
+        flat = self.one_pass(
+            lambda *a: reshape_axis(function(*a), *axes, area), *arrays
+        )
+        return flat.reshape(shape)  # type: ignore[no-any-return]
+
+
+class OneCPUNamespace(CPUNamespace):
+    """For a program on one device, where merging batch axes can undo no sharding."""
+
+    def on_lines(self, function: Callable, x: Array) -> Array:
+        # With more than two axes, XLA transposes around a gather along the last
+        lines = function(x.reshape(prod(x.shape[:-1]), x.shape[-1]))
+        return lines.reshape(*x.shape[:-1], lines.shape[-1])  # type: ignore[no-any-return]
 
 
 class Kernel(NamedTuple):
@@ -80,8 +121,18 @@ def _result_type(*arrays: Any, kernel: Kernel, transpose: Kernel | None) -> Any:
     return arrays[-1].update(shape=tuple(shape), dtype=dtype, weak_type=False)
 
 
-def _evaluate(namespace: type, *arrays: Array, kernel: Kernel, transpose: Any) -> Any:
-    return kernel.function(namespace(jnp, kernel.precision), *kernel.settings, *arrays)
+def _lower(
+    namespace: type, context: Any, *args: Any, kernel: Kernel, transpose: Kernel | None
+) -> Any:
+    function = partial(
+        kernel.function, namespace(jnp, kernel.precision), *kernel.settings
+    )
+    return mlir.lower_fun(function, multiple_results=False)(context, *args)
+
+
+def _lower_for_cpu(context: Any, *args: Any, **params: Any) -> Any:
+    alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
+    return _lower(OneCPUNamespace if alone else CPUNamespace, context, *args, **params)
 
 
 @partial(jax.jit, static_argnames=("kernel", "transpose"))
@@ -119,9 +170,8 @@ _kernel_p.def_abstract_eval(_result_type)
 ad.primitive_jvps[_kernel_p] = _jvp
 ad.primitive_transposes[_kernel_p] = _transpose
 batching.fancy_primitive_batchers[_kernel_p] = _batch
-for platform, namespace in ((None, JAXNamespace), ("cpu", CPUNamespace)):
-    lowering = mlir.lower_fun(partial(_evaluate, namespace), multiple_results=False)
-    mlir.register_lowering(_kernel_p, lowering, platform)
+mlir.register_lowering(_kernel_p, partial(_lower, JAXNamespace))
+mlir.register_lowering(_kernel_p, _lower_for_cpu, "cpu")
 
 
 @_kernel_p.def_impl

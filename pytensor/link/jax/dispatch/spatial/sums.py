@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from math import gcd, isqrt
+from math import gcd, isqrt, prod
 
 import jax
 import jax.numpy as jnp
@@ -32,8 +32,10 @@ from pytensor.tensor.spatial.taps import (
 
 # Unrolled taps fuse into one pass over memory, but each adds to the compile time
 MAX_UNROLL = 16
-# Where the taps repeat after this many outputs or fewer, slices can stand for gathers
-MAX_PERIOD = 8
+# Where the taps repeat after this many outputs or fewer, slices beat gathers
+MAX_PERIOD = 4
+# Up to this scale of the height, both axes of an NCHW image are resampled in one pass
+MAX_GROWTH = 4
 # A table of more entries than this is slow to compile into the program
 LONG_TABLE = 2**16
 
@@ -101,10 +103,8 @@ def _by_slices(
             begin = max(-(pixel // advance), 0)
             end = min(-((pixel - band.columns) // advance), stop)
             if begin < end:
-                limits = pixel + begin * advance, pixel + (end - 1) * advance + 1
-                values = lax.slice_in_dim(x, *limits, advance, x.ndim + axis).astype(
-                    dtype
-                )
+                start = pixel + begin * advance
+                values = xp.strided(x, axis, start, advance, end - begin).astype(dtype)
                 weights = _per_period(
                     lambda i: weight(
                         sampling, output + i * period, pixel + i * advance
@@ -188,9 +188,11 @@ def _algorithm(sampling: Sampling, axis: int) -> Callable:
     if most_taps(band) > MAX_UNROLL:
         return _by_loop
     span = (band.high - band.low) // band.column_step + 1
-    repeats = _period(band)[0] <= MAX_PERIOD and span <= MAX_UNROLL
+    period = _period(band)[0] if span <= MAX_UNROLL else np.inf
     # A gather is fast if it moves whole rows, which it cannot on the last axis
-    if repeats and (axis == -1 or band.rows > LONG_TABLE):
+    if (axis == -1 and period <= MAX_PERIOD) or (
+        band.rows > LONG_TABLE and period <= MAX_UNROLL
+    ):
         return _by_slices
     return _by_gathers
 
@@ -206,15 +208,27 @@ def _resample(
         return x.astype(dtype).reshape(output_shape(samplings, axes, x))
     wide = jnp.promote_types(dtype, xp.precision).name
     clamped = needs_clamp(samplings[0], wide, dtype)
-    first, second = (
-        partial(_algorithm(sampling, axis), xp, sampling, axis, wide, clamped)
-        for sampling, axis in passes(samplings, axes)
+    steps = passes(samplings, axes)
+    taps = prod(most_taps(matrix_band(sampling)) for sampling in samplings)
+    rows = matrix_band(samplings[0])
+    # Redoing one axis for each tap of the other is faster than storing it. But the last
+    # axis is the slow one, so it goes first if it would be redone for many rows.
+    fused = taps <= MAX_UNROLL
+    if fused and axes[1] == -1 and rows.rows > MAX_GROWTH * rows.columns:
+        steps, fused = sorted(steps, key=lambda step: -step[1]), False
+
+    def along_axis(sampling: Sampling, axis: int, x: Array) -> Array:
+        algorithm = partial(
+            _algorithm(sampling, axis), xp, sampling, axis, wide, clamped
+        )
+        return xp.on_lines(algorithm, x) if axis == -1 else algorithm(x)  # type: ignore[no-any-return]
+
+    first, second = (partial(along_axis, *step) for step in steps)
+    if not fused:
+        x = xp.row_major(first, axes, x)
+    return xp.row_major(
+        lambda x: second(first(x) if fused else x).astype(dtype), axes, x
     )
-    taps = [most_taps(matrix_band(sampling)) for sampling in samplings]
-    if taps[0] * taps[1] < MAX_UNROLL:
-        # Redoing one axis for each tap of the other is faster than storing it
-        return second(first(x)).astype(dtype)  # type: ignore[no-any-return]
-    return second(xp.one_pass(first, x)).astype(dtype)  # type: ignore[no-any-return]
 
 
 def _only_pixels(band: Band) -> Array | np.ndarray:

@@ -1,0 +1,291 @@
+"""Max pooling with small windows, in loops that XLA vectorises.
+
+XLA turns padding into a test at each read, which is slow in an innermost loop. So a pass
+pads what it writes, for the next pass to read by plain slices, or reads by gathers.
+The plain kernels take the windows that these do not.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import product
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from pytensor.link.jax.dispatch.spatial.primitive import JAXNamespace
+from pytensor.tensor.spatial.reference import maxima as plain
+from pytensor.tensor.spatial.reference.namespace import (
+    NUMPY,
+    Array,
+    along,
+    index,
+    reshape_axis,
+    section,
+)
+from pytensor.tensor.spatial.windows import Windows, pixel_range
+
+
+# The most taps that are unrolled on one axis, and the most pixels that a mask has bits for
+MAX_TAPS = 16
+MAX_AREA = 32
+# The most pieces that are interleaved on the last axis by stacking them
+MAX_STACK = 4
+
+
+def _is_small(windows: Windows) -> bool:
+    """Whether the windows are short, and each holds a pixel."""
+    ends = (pixel_range(windows, i) for i in (0, windows.output_length - 1))
+    return windows.size <= MAX_TAPS and all(start < stop for start, stop in ends)
+
+
+def _lowest(x: Array) -> np.ndarray:
+    return np.asarray(
+        plain.from_keys(NUMPY, plain.least_key(x.dtype.name), x.dtype.name)
+    )
+
+
+def _pixels(windows: Windows, tap: int) -> np.ndarray:
+    return np.arange(windows.output_length) * windows.stride + tap - windows.before
+
+
+def _taps(xp: JAXNamespace, windows: Windows, axis: int, x: Array) -> list[Array]:
+    """For each offset, the pixel of every window. Padding is some value that cannot win."""
+    length, count, size, stride, before, after = windows
+    if axis != -1 and stride > 1 and before + after:
+        # The nearest pixel is in the same window, and a gather moves whole rows quickly
+        return [
+            xp.take(x, _pixels(windows, t).clip(0, length - 1), axis)
+            for t in range(size)
+        ]
+    taps = []
+    for shift in range(-before, size - before):
+        first = max(-(shift // stride), 0)
+        stop = min((length - 1 - shift) // stride + 1, count)
+        inside = index(x, axis, slice(0))
+        if first < stop:
+            inside = xp.strided(x, axis, first * stride + shift, stride, stop - first)
+        taps.append(section(xp, inside, axis, -first, count, _lowest(x)))
+    return taps
+
+
+def _max_pool(
+    xp: JAXNamespace, windows: Sequence[Windows], axes: Sequence[int], x: Array
+) -> Array:
+    def along_axis(i: int, x: Array) -> Array:
+        return reduce(jnp.maximum, _taps(xp, windows[i], axes[i], x))
+
+    if windows[1].size <= 2 * windows[1].stride:
+        # Merging a column's rows twice is faster than storing the result
+        return xp.row_major(lambda x: along_axis(1, along_axis(0, x)), axes, x)
+    return xp.one_pass(partial(along_axis, 1), xp.one_pass(partial(along_axis, 0), x))
+
+
+class _Covering:
+    """The windows that hold the pixels of an axis, for an axis cut into blocks of a stride.
+
+    Block ``i`` lies in some of the windows from ``i + first`` to ``i + first + reach - 1``.
+    """
+
+    def __init__(self, windows: Windows):
+        self.windows = windows
+        self.blocks = -(-windows.input_length // windows.stride)
+        self.first = -((windows.size - 1 - windows.before) // windows.stride)
+        self.reach = (
+            (windows.stride - 1 + windows.before) // windows.stride + 1 - self.first
+        )
+
+    def offsets(self, window: int) -> np.ndarray:
+        """Where each pixel of a block is in one of those windows, or -1 if it is not."""
+        _, _, size, stride, before, _ = self.windows
+        offsets = np.arange(stride) + before - (self.first + window) * stride
+        return np.where((offsets >= 0) & (offsets < size), offsets, -1)
+
+
+def _spread_by_masks(
+    xp: JAXNamespace,
+    rows: _Covering,
+    cols: _Covering,
+    axes: Sequence[int],
+    masks: Array,
+    shares: Array,
+) -> Array:
+    """Give each pixel the share of each window in whose mask its bit is set.
+
+    The result has whole blocks, and so may be larger than the image.
+    """
+    height, width = axes
+
+    def in_blocks(phases: slice) -> Array:
+        """The result, of shape (blocks, stride, blocks, phases), for some column phases."""
+        terms = []
+        for i, j in product(range(rows.reach), range(cols.reach)):
+            row, col = rows.offsets(i)[:, None, None], cols.offsets(j)[phases]
+            bits = np.where(
+                (row < 0) | (col < 0),
+                0,
+                1 << abs(row * cols.windows.size + col) % MAX_AREA,
+            )
+            if bits.any() or (i, j) == (0, 0):
+                mask, share = (
+                    jnp.expand_dims(
+                        section(
+                            xp,
+                            section(xp, a, height, i, rows.blocks),
+                            width,
+                            j,
+                            cols.blocks,
+                        ),
+                        (height - 1, width),
+                    )
+                    for a in (masks, shares)
+                )
+                terms.append(
+                    jnp.where(mask & along(bits.astype("uint32"), width) != 0, share, 0)
+                )
+        return reduce(jnp.add, terms)
+
+    stride = cols.windows.stride
+    if width == -1 and stride <= MAX_STACK:
+        # Broadcasting along so short a last axis would leave XLA nothing to vectorise
+        out = jnp.concatenate([in_blocks(slice(k, k + 1)) for k in range(stride)], -1)
+    else:
+        out = in_blocks(slice(None))
+    for axis, covering in (width, cols), (height, rows):
+        length = covering.blocks * covering.windows.stride
+        out = reshape_axis(out, axis - 1, axis, (length,))
+    return out
+
+
+def _pullback_by_masks(
+    xp: JAXNamespace,
+    windows: Sequence[Windows],
+    axes: Sequence[int],
+    x: Array,
+    g: Array,
+) -> Array:
+    """Store each window's ties as the bits of an integer, so the image is not read again."""
+    (rows, cols), (height, width) = windows, axes
+    coverings = [*map(_Covering, windows)]
+
+    def is_real(windows: Windows, tap: int, axis: int) -> Array:
+        pixels = _pixels(windows, tap)
+        real = (pixels >= 0) & (pixels < windows.input_length)
+        return np.True_ if real.all() else along(real, axis)
+
+    def with_margins(a: Array) -> Array:
+        for axis, covering in zip(axes, coverings, strict=True):
+            a = section(
+                xp, a, axis, covering.first, covering.blocks + covering.reach - 1
+            )
+        return a
+
+    def find_ties(x: Array) -> Array:
+        lines = _taps(xp, rows, height, x)
+        pixels = [pixel for line in lines for pixel in _taps(xp, stored, width, line)]
+        top, bits = reduce(jnp.maximum, pixels), []
+        for bit, (i, j) in enumerate(product(range(rows.size), range(cols.size))):
+            tied = (pixels[bit] == top) | (pixels[bit] != pixels[bit])
+            tied = tied & is_real(rows, i, height) & is_real(cols, j, width)
+            bits.append(jnp.where(tied, np.uint32(1 << bit), np.uint32(0)))
+        return with_margins(reduce(jnp.bitwise_or, bits))
+
+    def divide(g: Array, masks: Array) -> Array:
+        wide = xp.sum_dtype(g.dtype.name)
+        count = jnp.maximum(lax.population_count(masks), 1).astype("int32")
+        return with_margins(g.astype(wide)) / count.astype(wide)
+
+    stored = cols
+    if width == -1 and cols.before + cols.after:
+        length = (
+            -(-(cols.before + cols.input_length + cols.after) // cols.stride)
+            * cols.stride
+        )
+        stored = cols._replace(input_length=length, before=0, after=0)
+        x = xp.one_pass(
+            lambda x: section(xp, x, width, -cols.before, length, _lowest(x)), x
+        )
+    masks = xp.row_major(find_ties, axes, x)
+    shares = xp.one_pass(divide, g, masks)
+    spread = partial(_spread_by_masks, xp, *coverings, axes)
+    # Cropping the last axis in the same pass would keep it from being vectorised
+    if width == -1 and cols.input_length % cols.stride:
+        spread = partial(xp.one_pass, spread)
+    out = section(xp, spread(masks, shares), height, 0, rows.input_length)
+    return section(xp, out, width, 0, cols.input_length).astype(g.dtype)
+
+
+def _pullback_by_axes(
+    xp: JAXNamespace,
+    windows: Sequence[Windows],
+    axes: Sequence[int],
+    x: Array,
+    g: Array,
+) -> Array:
+    """For a stride of 1. A pixel ties in its window if it does in its column and its row."""
+    (rows, cols), width = zip(windows, axes, strict=True), axes[1]
+    wide, padding = xp.sum_dtype(g.dtype.name), plain.least_key(x.dtype.name)
+
+    def shifts(a: Array, windows: Windows, axis: int) -> list[Array]:
+        length = a.shape[axis] - windows.size + 1
+        return [section(xp, a, axis, tap, length) for tap in range(windows.size)]
+
+    def sum_ties(keys: Array, others: Array, values: Array | None, *on: Array) -> Array:
+        """Sum the shifts of ``values``, or of ones, where those of ``others`` are ``keys``."""
+        ties = [other == keys for other in shifts(others, *on)]
+        if values is None:
+            return reduce(jnp.add, (tie.astype(wide) for tie in ties))
+        return reduce(
+            jnp.add, (jnp.where(t, v, 0) for t, v in zip(ties, shifts(values, *on)))
+        )
+
+    def pad_pixels(a: Array, windows: Windows, axis: int) -> Array:
+        length = windows.output_length + windows.size - 1
+        return section(xp, a, axis, -windows.before, length, padding)
+
+    def pad_windows(a: Array, windows: Windows, axis: int) -> Array:
+        length = windows.input_length + windows.size - 1
+        return section(xp, a, axis, windows.before - windows.size + 1, length)
+
+    def crop(a: Array, windows: Windows, axis: int) -> Array:
+        return section(xp, a, axis, windows.before, windows.input_length)
+
+    def share(g: Array, lines: Array, counts: Array, best: Array) -> Array:
+        best = section(
+            xp, best, width, cols[0].size - 1 - cols[0].before, g.shape[width]
+        )
+        return pad_windows(g.astype(wide) / sum_ties(best, lines, counts, *cols), *cols)
+
+    def spread_in_rows(lines: Array, best: Array, shares: Array) -> tuple[Array, Array]:
+        lines = crop(lines, *cols)
+        shares = sum_ties(lines, best, shares, *cols)
+        return pad_windows(lines, *rows), pad_windows(shares, *rows)
+
+    store = xp.one_pass
+    keys = store(
+        lambda x: pad_pixels(pad_pixels(plain.tie_keys(xp, x), *rows), *cols), x
+    )
+    lines = store(lambda a: reduce(jnp.maximum, shifts(a, *rows)), keys)
+    counts = store(lambda a, b: sum_ties(a, b, None, *rows), lines, keys)
+    best = store(
+        lambda a: pad_windows(reduce(jnp.maximum, shifts(a, *cols)), *cols), lines
+    )
+    lines, shares = store(
+        spread_in_rows, lines, best, store(share, g, lines, counts, best)
+    )
+    return sum_ties(crop(crop(keys, *rows), *cols), lines, shares, *rows).astype(
+        g.dtype
+    )
+
+
+def kernels(windows: Sequence[Windows], dtype: str) -> tuple[Callable, Callable]:
+    """The functions for the value and for the pullback that suit some windows."""
+    rows, cols = windows
+    if not (_is_small(rows) and _is_small(cols)):
+        return plain.max_pool, plain.pullback
+    # Padding would tie with an integer's lowest value
+    if rows.stride == cols.stride == 1 and "float" in dtype:
+        return _max_pool, _pullback_by_axes
+    if rows.size * cols.size <= MAX_AREA:
+        return _max_pool, _pullback_by_masks
+    return _max_pool, plain.pullback
