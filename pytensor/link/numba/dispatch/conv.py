@@ -18,7 +18,7 @@ from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch import conv_loops
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.link.numba.dispatch.conv_loops import depthwise, patch_mover
-from pytensor.link.numba.dispatch.spatial import at, cache_key, fill, jitable, leaf
+from pytensor.link.numba.dispatch.spatial import at, cache_key, fill, jitable
 from pytensor.tensor.conv import IMAGE, KERNEL, OUTPUT, BaseConv
 from pytensor.tensor.spatial import sweeps
 from pytensor.tensor.spatial.arguments import CHANNELS_LAST, MAX_LENGTH
@@ -182,7 +182,7 @@ def _products(channels_last: bool, result: int) -> Callable:
     return products
 
 
-@leaf
+@jitable
 def _transpose(source: np.ndarray, height: int, width: int, out: np.ndarray) -> None:
     """Copy a flat stack of matrices to ``out``, each transposed."""
     for start in range(0, source.size, height * width):

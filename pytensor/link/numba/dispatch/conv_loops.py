@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from pytensor.link.numba.dispatch.spatial import at, fill, jitable, leaf
+from pytensor.link.numba.dispatch.spatial import at, fill, jitable
 from pytensor.tensor.conv import IMAGE, KERNEL, OUTPUT
 from pytensor.tensor.spatial import sweeps
 from pytensor.tensor.spatial.sweeps import (
@@ -23,7 +23,7 @@ for function in (sweeps.first_pixel, sweeps.steps_inside, sweeps.output_range):
     jitable(function)
 
 
-@leaf
+@jitable
 def _gather(
     image: np.ndarray,
     pixel: int,
@@ -36,7 +36,7 @@ def _gather(
         patches[at(entry + i)] = image[at(pixel + i * step)]
 
 
-@leaf
+@jitable
 def _scatter(
     image: np.ndarray,
     pixel: int,
@@ -127,7 +127,7 @@ def patch_mover(channels_last: bool, scatter: bool) -> Callable:
                     tap += run
             row, col = (row, col + 1) if col + 1 < width else (row + 1, 0)
 
-    return leaf(by_pixel if channels_last else by_plane)
+    return jitable(by_pixel if channels_last else by_plane)
 
 
 @cache
@@ -197,4 +197,4 @@ def depthwise(channels_last: bool, result: int) -> Callable:
                             else:
                                 weights[w] += image[p] * output[e]
 
-    return leaf(by_pixel if channels_last else by_plane)
+    return jitable(by_pixel if channels_last else by_plane)

@@ -14,6 +14,7 @@ from pytensor.link.numba.dispatch.spatial import (
     channels_of,
     compile_rule,
     disjoint,
+    halving,
     njit,
     piece,
     piece_length,
@@ -36,21 +37,23 @@ from pytensor.tensor.spatial.taps import transpose
 from pytensor.tensor.spatial.windows import lay_windows
 
 
-# Where windows do not overlap, those of more pixels than this are read in place
-SMALL_AREA = 16
+# Where windows do not overlap, those wider than this are read in place
+NARROW = 4
 
 
-def _algorithms(op: BasePool, dtype: np.dtype) -> tuple[ModuleType, ModuleType]:
+def _algorithms(op: BasePool) -> tuple[ModuleType, ModuleType]:
     """The kernels that suit the window, and those for an image that has only one."""
     height, width = (size or np.inf for size in op.ws)
+    # The pushforward is rare, so it has only the two general algorithms
+    small = max(
+        height, width, op.stride[1] or 0
+    ) <= canvas.MAX_WINDOW and not isinstance(op, MaxPoolPushforward)
     apart = height <= (op.stride[0] or np.inf) and width <= (op.stride[1] or np.inf)
-    # On a canvas, padding would tie with an integer's lowest value
-    fits_canvas = dtype.kind == "f" or isinstance(op, Pool)
-    if apart and (height * width > SMALL_AREA or not fits_canvas):
-        return disjoint, disjoint
-    if fits_canvas and max(height, width) <= canvas.MAX_WINDOW:
+    if small and halving.suits(op.ws, op.stride):
+        return halving, halving
+    if small and not (apart and width > NARROW):
         return canvas, canvas
-    return sliding, disjoint
+    return disjoint if apart else sliding, disjoint
 
 
 def _funcify_kernel(op: BasePool, node: Apply, name: str) -> Callable:
@@ -64,8 +67,7 @@ def _funcify_kernel(op: BasePool, node: Apply, name: str) -> Callable:
         flat(node.out.type.numpy_dtype),
     )
     for_many, for_one = (
-        separately(getattr(module, name), *signature)
-        for module in _algorithms(op, dtype)
+        separately(getattr(module, name), *signature) for module in _algorithms(op)
     )
 
     @njit

@@ -26,8 +26,6 @@ from pytensor.tensor.spatial import OutputSize, size, taps, windows
 
 # No divisor here can be zero, and checking for it keeps loops from being vectorised
 jitable = register_jitable(error_model="numpy")
-# For a function that allocates nothing, and so need not count references to its arrays
-leaf = register_jitable(error_model="numpy", _nrt=False)
 
 # Numba wraps a signed index around if it is negative, which also prevents vectorising
 at = np.uint64
@@ -114,11 +112,18 @@ def piece(x: np.ndarray, start: int, length: int) -> np.ndarray:
     return np.ascontiguousarray(x[start : start + length]).ravel()
 
 
-@leaf
+@jitable
 def fill(array: np.ndarray, start: int, stop: int, value: Any) -> None:
     # Slice assignment and `np.full` take far longer to compile
     for i in range(start, stop):
         array[at(i)] = value
+
+
+@jitable
+def full(length: int, value: Any) -> np.ndarray:
+    array = np.empty(length, type(value))
+    fill(array, 0, length, value)
+    return array
 
 
 @register_funcify_and_cache_key(OutputSize)

@@ -1,243 +1,162 @@
 """Max pooling with small windows, a strip of output rows at a time.
 
-The rows of an image are too short, or too strided, for vector loops. So a strip's keys
-are copied to a flat canvas that holds the padding too, with one sheet for each phase of
-the row and of the column within the stride. Each offset in the window is then a fixed
-offset in the canvas, and a pass is one long loop with unit stride. A pass also computes a
-few positions between the rows, which are no windows and are not copied out.
+The rows of an image are too short for vector loops. So a strip is copied to a flat canvas
+that holds the padding too, with one sheet for each phase of a row within the stride. Each
+offset in the window is then a fixed offset in the canvas, and a pass is one long loop. It
+also computes positions between the windows, which are not copied out.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytensor.link.numba.dispatch.spatial import at, fill, jitable, leaf
-from pytensor.link.numba.dispatch.spatial.keys import from_key, to_key
+from pytensor.link.numba.dispatch.spatial import at, fill, full, jitable
+from pytensor.link.numba.dispatch.spatial.keys import from_key, larger, to_key
 from pytensor.tensor.spatial.windows import Windows
 
 
-# The longest side of a window. The work per pixel grows with it.
+# The longest window and stride. The work per pixel, or per output, grows with them.
 MAX_WINDOW = 16
 # The elements in a strip's canvas, so that it and the arrays beside it stay in the cache
 STRIP = 2**12
 
 
 class Layout(NamedTuple):
-    """Where a strip lies in the canvas.
-
-    A row of pixels is dealt out in two parts. With a stride of 1 or 2, a dense stretch
-    of it gives ``dense_count`` elements to each sheet. Then each pair in ``runs`` gives
-    the place, in the image's row and in the canvas's, of the channels of one more pixel.
-    """
+    """Where a strip lies in the canvas. The padding after a row is that before the next."""
 
     rows: Windows
-    cols: Windows
-    channels: int
-    strip: int  # Rows of windows
+    row_length: int  # Elements in a row of the image
+    indent: int  # Where they start in a row of the canvas
+    pitch: int  # Elements in a row of the canvas
+    strip: int  # Rows of windows in a strip
     depth: int  # Rows of a sheet
-    pitch: int  # Elements in a row of a sheet
-    row_phases: int
     phases: int
-    dense_pixel: int
-    dense_position: int
-    dense_count: int
-    runs: np.ndarray
-    down: np.ndarray  # The offsets of a window's rows, and of its columns
-    across: np.ndarray
+    down: np.ndarray  # The offsets of a window's rows
+    across: np.ndarray  # The offsets of its columns
+    places: np.ndarray  # Where each element of an output row is in a row of the canvas
 
 
 @jitable
 def _layout(rows: Windows, cols: Windows, channels: int) -> Layout:
-    phases, row_phases = min(cols.size, cols.stride), min(rows.size, rows.stride)
-    blocks = cols.output_length + (cols.size - 1) // cols.stride
-    halo, pitch = (rows.size - 1) // rows.stride, blocks * channels
+    last = (cols.output_length - 1) * cols.stride
+    pitch = max(cols.before + cols.input_length, last + cols.size - cols.before)
+    pitch = max(pitch, last + 1) * channels
+    phases, halo = min(rows.size, rows.stride), (rows.size - 1) // rows.stride
     # The halo is loaded again for the next strip, so it must not be most of the canvas
-    strip = max(max(STRIP // (pitch * phases * row_phases), 4 * halo), 1)
-    strip = min(strip, rows.output_length)
-    sheet = (strip + halo) * pitch
+    strip = min(max(STRIP // (pitch * phases), 4 * halo + 1), rows.output_length)
+    depth = strip + halo
 
     down, across = np.empty(rows.size, np.int64), np.empty(cols.size, np.int64)
+    places = np.empty(cols.output_length * channels, np.int64)
     for tap in range(rows.size):
-        down[tap] = tap % rows.stride * phases * sheet + tap // rows.stride * pitch
+        down[at(tap)] = (tap % rows.stride * depth + tap // rows.stride) * pitch
     for tap in range(cols.size):
-        across[tap] = tap % cols.stride * sheet + tap // cols.stride * channels
-
-    first = stop = 0
-    if cols.stride == 1 or (cols.stride == phases == 2 and channels == 1):
-        first = -(-cols.before // cols.stride)
-        stop = max(min((cols.before + cols.input_length) // cols.stride, blocks), first)
-    runs = np.empty(2 * (cols.input_length - (stop - first) * phases), np.int64)
-    used = 0
-    for pixel in range(cols.input_length):
-        block, phase = divmod(pixel + cols.before, cols.stride)
-        if phase < phases and block < blocks and not first <= block < stop:
-            runs[used] = pixel * channels
-            runs[used + 1] = phase * sheet + block * channels
-            used += 2
+        across[at(tap)] = tap * channels
+    for i in range(len(places)):
+        places[at(i)] = i + i // channels * channels * (cols.stride - 1)
+    row_length, indent = cols.input_length * channels, cols.before * channels
     return Layout(
-        rows,
-        cols,
-        channels,
-        strip,
-        strip + halo,
-        pitch,
-        row_phases,
-        phases,
-        (first * cols.stride - cols.before) * channels,
-        first * channels,
-        (stop - first) * channels,
-        runs[:used],
-        down,
-        across,
+        rows, row_length, indent, pitch, strip, depth, phases, down, across, places
     )
 
 
-@leaf
-def _same(value: Any, merge_zeros: bool) -> Any:
-    return value
-
-
-@leaf
+@jitable
 def _load(
-    convert: Any,
-    merge_zeros: bool,
     image: np.ndarray,
     origin: int,
+    step: int,
     top: int,
     layout: Layout,
     padding: Any,
     canvas: np.ndarray,
 ) -> None:
-    """Copy in the strip that starts at window ``top``, of the image at ``origin``."""
-    rows, channels, pitch = layout.rows, layout.channels, layout.pitch
-    sheet, width = layout.depth * pitch, layout.cols.input_length * channels
-    for row_phase in range(layout.row_phases):
+    """Copy in the strip from window ``top`` on. Row ``i`` is at ``origin + i * step``."""
+    rows, place = layout.rows, layout.indent
+    for phase in range(layout.phases):
         for block in range(layout.depth):
-            row = (top + block) * rows.stride + row_phase - rows.before
-            target = row_phase * layout.phases * sheet + block * pitch
-            if not 0 <= row < rows.input_length:
-                for phase in range(layout.phases):
-                    start = target + phase * sheet
-                    fill(canvas, start, start + pitch, padding)
-                continue
-            source = origin + row * width
-            pixel, even = source + layout.dense_pixel, target + layout.dense_position
-            if layout.phases == 1:
-                for i in range(layout.dense_count):
-                    canvas[at(even + i)] = convert(image[at(pixel + i)], merge_zeros)
-            else:
-                for i in range(layout.dense_count):
-                    a, b = image[at(pixel + 2 * i)], image[at(pixel + 2 * i + 1)]
-                    canvas[at(even + i)] = convert(a, merge_zeros)
-                    canvas[at(even + sheet + i)] = convert(b, merge_zeros)
-            for run in range(0, len(layout.runs), 2):
-                pixel = source + layout.runs[at(run)]
-                place = target + layout.runs[at(run + 1)]
-                for i in range(channels):
-                    canvas[at(place + i)] = convert(image[at(pixel + i)], merge_zeros)
+            row = (top + block) * rows.stride + phase - rows.before
+            if 0 <= row < rows.input_length:
+                for i in range(layout.row_length):
+                    canvas[at(place + i)] = image[at(origin + row * step + i)]
+            elif layout.strip < rows.output_length:  # Another strip has pixels here
+                fill(canvas, place, place + layout.row_length, padding)
+            place += layout.pitch
 
 
-@leaf
+@jitable
 def _add_to_image(
     canvas: np.ndarray, origin: int, top: int, layout: Layout, image: np.ndarray
 ) -> None:
     """The transpose of `_load`."""
-    rows, channels, pitch = layout.rows, layout.channels, layout.pitch
-    sheet, width = layout.depth * pitch, layout.cols.input_length * channels
-    for row_phase in range(layout.row_phases):
+    rows, place = layout.rows, layout.indent
+    for phase in range(layout.phases):
         for block in range(layout.depth):
-            row = (top + block) * rows.stride + row_phase - rows.before
-            if not 0 <= row < rows.input_length:
-                continue
-            source = row_phase * layout.phases * sheet + block * pitch
-            target = origin + row * width
-            pixel, even = target + layout.dense_pixel, source + layout.dense_position
-            if layout.phases == 1:
-                for i in range(layout.dense_count):
-                    image[at(pixel + i)] += canvas[at(even + i)]
-            else:
-                for i in range(layout.dense_count):
-                    a, b = canvas[at(even + i)], canvas[at(even + sheet + i)]
-                    image[at(pixel + 2 * i)] += a
-                    image[at(pixel + 2 * i + 1)] += b
-            for run in range(0, len(layout.runs), 2):
-                pixel = target + layout.runs[at(run)]
-                place = source + layout.runs[at(run + 1)]
-                for i in range(channels):
-                    image[at(pixel + i)] += canvas[at(place + i)]
+            row = (top + block) * rows.stride + phase - rows.before
+            if 0 <= row < rows.input_length:
+                for i in range(layout.row_length):
+                    image[at(origin + row * layout.row_length + i)] += canvas[
+                        at(place + i)
+                    ]
+            place += layout.pitch
 
 
-# A sweep over the canvas costs more than a tap does, so each takes three taps
-
-
-@leaf
-def _maxima(keys: np.ndarray, taps: np.ndarray, length: int, best: np.ndarray) -> None:
-    last = len(taps) - 1
-    for tap in range(0, len(taps), 3):
-        a, b, c = taps[tap], taps[min(tap + 1, last)], taps[min(tap + 2, last)]
-        for i in range(length):
-            greatest = max(max(keys[at(i + a)], keys[at(i + b)]), keys[at(i + c)])
-            best[i] = max(greatest, best[i]) if tap else greatest
-
-
-@leaf
-def _sum_ties(
-    keys: np.ndarray,
-    values: np.ndarray | None,
-    taps: np.ndarray,
-    length: int,
-    best: np.ndarray,
-    total: np.ndarray,
-) -> None:
-    """Sum ``values`` over each window's ties, or count them."""
-    zero, one, last = total.dtype.type(0), total.dtype.type(1), len(taps) - 1
-    for tap in range(0, len(taps), 3):
-        a, b, c = taps[tap], taps[min(tap + 1, last)], taps[min(tap + 2, last)]
-        for i in range(length):
-            u = one if values is None else values[at(i + a)]
-            v = one if values is None else values[at(i + b)]
-            w = one if values is None else values[at(i + c)]
-            u = u if keys[at(i + a)] == best[i] else zero
-            v = v if (keys[at(i + b)] == best[i]) & (b != a) else zero
-            w = w if (keys[at(i + c)] == best[i]) & (c != b) else zero
-            total[i] = u + v + w + total[i] if tap else u + v + w
-
-
-@leaf
-def _spread(
-    keys: np.ndarray,
-    shares: np.ndarray,
-    taps: np.ndarray,
-    length: int,
-    best: np.ndarray,
-    total: np.ndarray,
-) -> None:
-    """The transpose of `_sum_ties`: give each window's share to its ties."""
-    zero = total.dtype.type(0)
-    fill(total, 0, len(total), zero)
-    for offset in taps:
-        for i in range(length):
-            share = shares[i]
-            # Skipping the addition would make this a masked store, slow on AMD
-            total[at(i + offset)] += share if keys[at(i + offset)] == best[i] else zero
+# A sweep over the canvas costs more than a tap does, so each takes five taps
 
 
 @jitable
-def _canvases(layout: Layout, value: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For the pixels, for the lines that result from merging rows, and for the windows."""
-    sheet = layout.depth * layout.pitch
-    pixels = layout.row_phases * layout.phases * sheet
-    lines = pixels + layout.phases * sheet + layout.pitch
-    memory = np.empty(lines + sheet, type(value))
-    fill(memory, 0, len(memory), value)
-    return memory[:pixels], memory[pixels:lines], memory[lines:]
+def _five(taps: np.ndarray, first: int) -> tuple[int, int, int, int, int]:
+    """The last tap is repeated if too few are left."""
+    last = len(taps) - 1
+    b, c = taps[at(min(first + 1, last))], taps[at(min(first + 2, last))]
+    d, e = taps[at(min(first + 3, last))], taps[at(min(first + 4, last))]
+    return taps[at(first)], b, c, d, e
 
 
-@leaf
-def _extents(layout: Layout, top: int) -> tuple[int, int]:
-    """How far a strip's lines, and its windows, reach in their canvases."""
-    length = min(layout.strip, layout.rows.output_length - top) * layout.pitch
-    return (layout.phases - 1) * layout.depth * layout.pitch + length, length
+@jitable
+def _maxima(x: np.ndarray, taps: np.ndarray, length: int, top: np.ndarray) -> None:
+    for tap in range(0, len(taps), 5):
+        p, q, r, s, t = _five(taps, tap)
+        for i in range(length):
+            a, b, c, d, e = (
+                x[at(i + p)],
+                x[at(i + q)],
+                x[at(i + r)],
+                x[at(i + s)],
+                x[at(i + t)],
+            )
+            f = top[i] if tap else e
+            greatest = larger(larger(larger(a, b), larger(c, d)), larger(e, f))
+            # One test for NaN is cheaper than carrying it through each comparison
+            unordered = (
+                ((a != a) | (b != b)) | ((c != c) | (d != d)) | ((e != e) | (f != f))
+            )
+            top[i] = type(a)(np.nan) if unordered else greatest
+
+
+@jitable
+def _sum_ties(
+    others: np.ndarray,
+    values: np.ndarray,
+    taps: np.ndarray,
+    start: int,
+    stop: int,
+    keys: np.ndarray,
+    total: np.ndarray,
+) -> None:
+    """At each position, sum ``values`` over the taps at which ``others`` equal ``keys``."""
+    zero = total.dtype.type(0)
+    for tap in range(0, len(taps), 5):
+        p, q, r, s, t = _five(taps, tap)
+        for i in range(start, stop):
+            a, b, c = values[at(i + p)], values[at(i + q)], values[at(i + r)]
+            d, e, key = values[at(i + s)], values[at(i + t)], keys[at(i)]
+            a = a if others[at(i + p)] == key else zero
+            b = b if (others[at(i + q)] == key) & (q != p) else zero
+            c = c if (others[at(i + r)] == key) & (r != q) else zero
+            d = d if (others[at(i + s)] == key) & (s != r) else zero
+            e = e if (others[at(i + t)] == key) & (t != s) else zero
+            subtotal = a + b + c + d + e
+            total[at(i)] = subtotal + total[at(i)] if tap else subtotal
 
 
 def max_pool(
@@ -248,50 +167,25 @@ def max_pool(
     padding: Any,
     out: np.ndarray,
 ) -> None:
-    layout = _layout(rows, cols, channels)
-    keys, line_best, best = _canvases(layout, padding)
-    window, width = 0, cols.output_length * channels
-    for origin in range(0, len(x), rows.input_length * cols.input_length * channels):
+    layout, lowest = _layout(rows, cols, channels), from_key(padding, x)
+    pitch, places = layout.pitch, layout.places
+    pixels = full(layout.phases * layout.depth * pitch, lowest)
+    lines, tops = (
+        full((layout.strip + 2) * pitch, lowest),
+        full(layout.strip * pitch, lowest),
+    )
+    window = 0
+    for origin in range(0, len(x), rows.input_length * layout.row_length):
         for top in range(0, rows.output_length, layout.strip):
-            lines, length = _extents(layout, top)
-            _load(to_key, False, x, origin, top, layout, padding, keys)
-            _maxima(keys, layout.down, lines, line_best)
-            _maxima(line_best, layout.across, length, best)
-            for start in range(0, length, layout.pitch):
-                for i in range(width):
-                    out[at(window + i)] = from_key(best[at(start + i)], out)
-                window += width
-
-
-def pushforward(
-    x: np.ndarray,
-    tangent: np.ndarray,
-    rows: Windows,
-    cols: Windows,
-    channels: int,
-    padding: Any,
-    out: np.ndarray,
-) -> None:
-    layout, zero = _layout(rows, cols, channels), out.dtype.type(0)
-    keys, line_best, best = _canvases(layout, padding)
-    values, line_totals, totals = _canvases(layout, zero)
-    _, line_counts, counts = _canvases(layout, zero)
-    window, width = 0, cols.output_length * channels
-    for origin in range(0, len(x), rows.input_length * cols.input_length * channels):
-        for top in range(0, rows.output_length, layout.strip):
-            lines, length = _extents(layout, top)
-            _load(to_key, True, x, origin, top, layout, padding, keys)
-            _load(_same, True, tangent, origin, top, layout, zero, values)
-            _maxima(keys, layout.down, lines, line_best)
-            _sum_ties(keys, None, layout.down, lines, line_best, line_counts)
-            _sum_ties(keys, values, layout.down, lines, line_best, line_totals)
-            _maxima(line_best, layout.across, length, best)
-            _sum_ties(line_best, line_counts, layout.across, length, best, counts)
-            _sum_ties(line_best, line_totals, layout.across, length, best, totals)
-            for start in range(0, length, layout.pitch):
-                for i in range(width):
-                    out[at(window + i)] = totals[at(start + i)] / counts[at(start + i)]
-                window += width
+            length = min(layout.strip, rows.output_length - top) * pitch
+            _load(x, origin, layout.row_length, top, layout, lowest, pixels)
+            _maxima(pixels, layout.down, length, lines)
+            _maxima(lines, layout.across, length, tops)
+            for start in range(0, length, pitch):
+                for i in range(len(places)):
+                    place = i if cols.stride == 1 else places[at(i)]
+                    out[at(window + i)] = tops[at(start + place)]
+                window += len(places)
 
 
 def pullback(
@@ -303,26 +197,72 @@ def pullback(
     padding: Any,
     out: np.ndarray,
 ) -> None:
-    layout, zero = _layout(rows, cols, channels), out.dtype.type(0)
-    keys, line_best, best = _canvases(layout, padding)
-    gradient, line_shares, shares = _canvases(layout, zero)
-    _, line_counts, counts = _canvases(layout, zero)
-    row_length, width = cols.input_length * channels, cols.output_length * channels
+    layout, lowest, zero = (
+        _layout(rows, cols, channels),
+        from_key(padding, x),
+        out.dtype.type(0),
+    )
+    pitch, places, row_length = layout.pitch, layout.places, layout.row_length
+    sheet = layout.depth * pitch
+    room = layout.phases * sheet
+    pixels, keys = full(room, lowest), full(room, padding)
+    real, gradient = full(room, zero), full(room, zero)
+    ones = full(row_length, out.dtype.type(1))
+    line_counts, counts = full(sheet + 2 * pitch, zero), full(sheet, zero)
+
+    # A pixel looks back to the windows that hold it, so their arrays start with a margin
+    margin = max(layout.depth - layout.strip, 2) * pitch
+    room = margin + sheet + 2 * pitch
+    all_line_best, all_line_shares = full(room, padding), full(room, zero)
+    all_best, all_shares = full(room, padding), full(room, zero)
+    line_best, line_shares = all_line_best[margin:], all_line_shares[margin:]
+    best, shares = all_best[margin:], all_shares[margin:]
+    back, up = full(cols.size, margin), full(rows.size, margin)
+    for tap in range(cols.size):
+        back[at(tap)] -= layout.across[at(tap)]
+
     window = cleared = 0
     for origin in range(0, len(x), rows.input_length * row_length):
         for top in range(0, rows.output_length, layout.strip):
-            lines, length = _extents(layout, top)
-            _load(to_key, True, x, origin, top, layout, padding, keys)
-            _maxima(keys, layout.down, lines, line_best)
-            _sum_ties(keys, None, layout.down, lines, line_best, line_counts)
+            length = min(layout.strip, rows.output_length - top) * pitch
+            _load(x, origin, row_length, top, layout, lowest, pixels)
+            if origin == 0 or layout.strip < rows.output_length:
+                _load(ones, 0, 0, top, layout, zero, real)
+            for i in range(len(keys)):
+                keys[i] = to_key(pixels[i], True)
+            _maxima(keys, layout.down, length, line_best)
             _maxima(line_best, layout.across, length, best)
-            _sum_ties(line_best, line_counts, layout.across, length, best, counts)
-            for start in range(0, length, layout.pitch):
-                for i in range(width):
-                    shares[at(start + i)] = g[at(window + i)] / counts[at(start + i)]
-                window += width
-            _spread(line_best, shares, layout.across, length, best, line_shares)
-            _spread(keys, line_shares, layout.down, lines, line_best, gradient)
+            _sum_ties(keys, real, layout.down, 0, length, line_best, line_counts)
+            _sum_ties(line_best, line_counts, layout.across, 0, length, best, counts)
+
+            for start in range(0, length, pitch):
+                for i in range(len(places)):
+                    place = start + (i if cols.stride == 1 else places[at(i)])
+                    shares[at(place)] = g[at(window + i)] / counts[at(place)]
+                window += len(places)
+            _sum_ties(all_best, all_shares, back, 0, length, line_best, line_shares)
+            fill(line_shares, length, layout.strip * pitch, zero)
+            for phase in range(layout.phases):
+                taps = (rows.size - 1 - phase) // rows.stride + 1
+                for tap in range(taps):
+                    up[at(tap)] = margin - layout.down[at(phase + tap * rows.stride)]
+                # The rows of padding at the ends of the sheet need no gradient
+                row = top * rows.stride + phase - rows.before
+                first = max(-(row // rows.stride), 0)
+                stop = min(-((row - rows.input_length) // rows.stride), layout.depth)
+                first, stop = (
+                    phase * sheet + first * pitch,
+                    phase * sheet + stop * pitch,
+                )
+                _sum_ties(
+                    all_line_best,
+                    all_line_shares,
+                    up[:taps],
+                    first,
+                    stop,
+                    keys,
+                    gradient,
+                )
 
             # The output is cleared just ahead of the strip, so it is still in the cache
             reach = (top + layout.depth) * rows.stride - rows.before

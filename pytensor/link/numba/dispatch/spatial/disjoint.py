@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from pytensor.link.numba.dispatch.spatial import at, fill, leaf
-from pytensor.link.numba.dispatch.spatial.keys import from_key, to_key
+from pytensor.link.numba.dispatch.spatial import at, fill, jitable
+from pytensor.link.numba.dispatch.spatial.keys import from_key, is_tie, to_key
 from pytensor.tensor.spatial.windows import Windows, pixel_range
 
 
-@leaf
+@jitable
 def _runs(rows: Windows, cols: Windows, channels: int, window: int) -> tuple:
     """A window as contiguous runs: the range of their starts, and their length."""
     row, j = divmod(window, cols.output_length)
@@ -25,7 +25,7 @@ def _runs(rows: Windows, cols: Windows, channels: int, window: int) -> tuple:
 # In each of these the vector lanes are the channels or, with one channel, the pixels
 
 
-@leaf
+@jitable
 def _greatest(
     x: np.ndarray,
     runs: tuple,
@@ -50,12 +50,12 @@ def _greatest(
         top[at(pixel * len(best) + i)] = from_key(best[i], top)
 
 
-@leaf
+@jitable
 def _if_tied(pixel: Any, top: Any, value: Any) -> Any:
-    return value if (pixel == top) | (pixel != pixel) else type(value)(0)
+    return value if is_tie(pixel, top) else type(value)(0)
 
 
-@leaf
+@jitable
 def _sum_ties(
     x: np.ndarray,
     values: np.ndarray | None,
@@ -80,7 +80,7 @@ def _sum_ties(
                     total[i] += _if_tied(x[at(pixel + i)], top[i], value)
 
 
-@leaf
+@jitable
 def _spread(
     x: np.ndarray, shares: np.ndarray, runs: tuple, top: np.ndarray, out: np.ndarray
 ) -> None:
@@ -95,7 +95,7 @@ def _spread(
                     out[at(pixel + i)] = _if_tied(x[at(pixel + i)], top[i], shares[i])
 
 
-@leaf
+@jitable
 def _tile(windows: Windows) -> bool:
     """Whether every pixel is in a window."""
     end = pixel_range(windows, windows.output_length - 1)[1]

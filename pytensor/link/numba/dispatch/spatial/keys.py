@@ -1,5 +1,6 @@
-"""Signed integers in the order of the pixels, as in the plain kernels.
+"""Comparing pixels: directly, or as keys.
 
+As in the plain kernels, keys are signed integers in the order of the pixels.
 Their maximum is one instruction, needs no test for NaN, and vectorises as a reduction.
 The least integer stands for padding.
 """
@@ -11,6 +12,20 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 from numba.np.numpy_support import as_dtype
+
+from pytensor.link.numba.dispatch.spatial import jitable
+
+
+@jitable
+def larger(a: Any, b: Any) -> Any:
+    """One instruction, unlike `max` of floats. The caller must see to NaN."""
+    return a if a > b else b
+
+
+@jitable
+def is_tie(pixel: Any, top: Any) -> Any:
+    """Whether a pixel ties for the maximum ``top`` of a window that holds it."""
+    return (pixel == top) | (pixel != pixel)
 
 
 def key_range(dtype: np.dtype) -> np.iinfo:

@@ -56,8 +56,13 @@ def _compile(kernel: Any, arguments: tuple, fastmath: bool) -> Callable:
     copy = FunctionType(kernel.__code__, kernel.__globals__, kernel.__name__)
     CACHED_SRC_FUNCTIONS[copy] = symbol
     dispatcher: Any = numba_njit(copy, error_model="numpy", cache=config.numba__cache)
-    dispatcher.compile(arguments)
-    compiled = dispatcher.overloads[arguments]
+    # If inputs were read-only, a helper would be compiled for them and again for scratch
+    writable = tuple(
+        kind.copy(readonly=False) if isinstance(kind, types.Array) else kind
+        for kind in arguments
+    )
+    dispatcher.compile(writable)
+    compiled = dispatcher.overloads[writable]
     name = compiled.fndesc.llvm_func_name
     add_symbol(symbol, compiled.library.get_pointer_to_function(name))
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pytensor.link.numba.dispatch.spatial import at, fill, jitable, leaf
+from pytensor.link.numba.dispatch.spatial import at, fill, jitable
 from pytensor.link.numba.dispatch.spatial.keys import from_key, to_key
 from pytensor.tensor.spatial.windows import Windows, pixel_range, window_range
 
@@ -28,7 +28,7 @@ class Plan(NamedTuple):
     parts: np.ndarray
 
 
-@leaf
+@jitable
 def _merge(group: tuple, i: int, other: tuple, j: int, out: tuple, k: int) -> None:
     """Each tuple holds an array of keys, and perhaps one of sums."""
     key, other_key = group[0][at(i)], other[0][at(j)]

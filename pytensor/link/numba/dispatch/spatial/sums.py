@@ -15,8 +15,8 @@ from pytensor.link.numba.dispatch.spatial import (
     at,
     channels_of,
     fill,
+    full,
     jitable,
-    leaf,
     njit,
     piece,
     piece_length,
@@ -34,28 +34,27 @@ from pytensor.tensor.spatial.taps import (
 )
 
 
-# Up to this many taps and channels, a row is resampled by sweeps over tables of pairs
-MAX_PAIRED_TAPS = 8
-MAX_PAIRED_CHANNELS = 7
+# With up to this many taps and channels, a row is resampled through a table of elements
+TABLE_TAPS = 4
+TABLE_CHANNELS = 7
+# The columns of `Taps.spans`
+FIRST, COUNT, START, PADDED = 0, 1, 2, 3
 
 
 class Taps(NamedTuple):
-    """Output ``i`` weighs ``counts[i]`` pixels from ``first[i]`` on.
+    """Output ``i`` weighs ``spans[i, COUNT]`` pixels from ``spans[i, FIRST]`` on.
 
-    Its weights are ``step`` apart from ``weights[start[i]]`` on. Equal weights are stored
-    once, so a table is never much longer than its axis. The outputs that are ``padded``
-    have zeros in their mean too, and ``has_zeros`` is false if none can be.
+    Its weights are ``step`` apart from ``weights[spans[i, START]]`` on. Equal weights are
+    stored once, so a table is never much longer than its axis. An output that is
+    ``PADDED`` has zeros in its mean too. ``most`` is the greatest count, with two more for
+    the zeros.
     """
 
     pixels: int
     most: int
-    first: np.ndarray
-    counts: np.ndarray
-    start: np.ndarray
     step: int
+    spans: np.ndarray
     weights: np.ndarray
-    has_zeros: bool
-    padded: np.ndarray
 
 
 @jitable
@@ -65,74 +64,66 @@ def _taps(sampling: Sampling) -> Taps:
     has_zeros = (
         sampling.zeros_before + sampling.zeros_after > 0 and not sampling.transposed
     )
-    first, count = np.empty(band.rows, np.int64), np.empty(band.rows, np.int64)
-    start, padded = np.empty(band.rows, np.int64), np.empty(band.rows, np.bool_)
+    spans = np.empty((band.rows, 4), np.int64)
     weights = np.empty(band.rows * room if sampling.triangular else means)
     for i in range(band.rows):
-        first[i], count[i] = footprint(band, i)
-        most = max(most, count[i])
-        padded[i] = has_zeros and divisor(sampling, i) > count[i]
+        first, count = footprint(band, i)
+        start = first if sampling.transposed else i
         if sampling.triangular:
-            start[i] = i * room
-            for tap in range(count[i]):
-                weights[start[i] + tap] = weight(sampling, i, first[i] + tap)
-        else:
-            start[i] = first[i] if sampling.transposed else i
+            start = i * room
+            for tap in range(count):
+                weights[start + tap] = weight(sampling, i, first + tap)
+        padded = has_zeros and divisor(sampling, i) > count
+        spans[i, FIRST], spans[i, COUNT] = first, count
+        spans[i, START], spans[i, PADDED] = start, padded
+        most = max(most, count + 2 * padded)
     for i in range(0 if sampling.triangular else means):
         weights[i] = 1 / divisor(sampling, i)
     step = 1 if sampling.triangular or sampling.transposed else 0
-    return Taps(
-        band.columns, most, first, count, start, step, weights, has_zeros, padded
-    )
+    return Taps(band.columns, most, step, spans, weights)
 
 
-@leaf
+@jitable
 def _pair(taps: Taps, i: int, tap: int) -> tuple[int, int, float, float]:
     """Two pixels of an output, and their weights.
 
     A last, odd pixel is given twice at half its weight, since zero times infinity is NaN.
     """
-    pixel, slot = taps.first[at(i)] + tap, taps.start[at(i)] + tap * taps.step
-    if tap + 1 < taps.counts[at(i)]:
-        return (
-            pixel,
-            pixel + 1,
-            taps.weights[at(slot)],
-            taps.weights[at(slot + taps.step)],
-        )
-    return pixel, pixel, taps.weights[at(slot)] / 2, taps.weights[at(slot)] / 2
+    pixel, slot = (
+        taps.spans[at(i), FIRST] + tap,
+        taps.spans[at(i), START] + tap * taps.step,
+    )
+    u = taps.weights[at(slot)]
+    if tap + 1 < taps.spans[at(i), COUNT]:
+        return pixel, pixel + 1, u, taps.weights[at(slot + taps.step)]
+    return pixel, pixel, u / 2, u / 2
 
 
-@leaf
+@jitable
 def _between(total: float, a: float, b: float) -> float:
     least, greatest = (a, b) if a < b else (b, a)
     return least if total < least else greatest if total > greatest else total
 
 
-@leaf
+@jitable
 def _mix_pair(
     source: np.ndarray,
     origin: int,
     pair: tuple,
     length: int,
-    add: bool,
     clamp: bool | None,
     target: np.ndarray,
     position: int,
 ) -> None:
-    """Write a weighted sum of two runs of ``source`` to ``target``, or add it."""
+    """Write a weighted sum of two runs of ``source`` to ``target``."""
     first, second = origin + pair[0] * length, origin + pair[1] * length
     for i in range(length):
         a, b = np.float64(source[at(first + i)]), np.float64(source[at(second + i)])
         total = pair[2] * a + pair[3] * b
-        if add:
-            total += target[at(position + i)]
-        elif clamp is not None and clamp:
-            total = _between(total, a, b)
-        target[at(position + i)] = total
+        target[at(position + i)] = total if clamp is None else _between(total, a, b)
 
 
-@leaf
+@jitable
 def _mix(
     source: np.ndarray,
     origin: int,
@@ -143,110 +134,161 @@ def _mix(
     target: np.ndarray,
     position: int,
 ) -> None:
-    """Compute output ``i``, where each pixel is a run of ``length`` elements."""
-    count = taps.counts[at(i)]
+    """Compute output ``i`` in float64, where each pixel is a run of ``length`` elements."""
+    count, padded = taps.spans[at(i), COUNT], taps.spans[at(i), PADDED]
     if count == 0:
         fill(target, position, position + length, 0.0)
-    simple = count <= 2 and not taps.padded[at(i)]
+        return
+    if count <= 2 and not padded:
+        _mix_pair(source, origin, _pair(taps, i, 0), length, clamp, target, position)
+        return
     for tap in range(0, count, 2):
-        pair = _pair(taps, i, tap)
-        now = None if clamp is None else simple
-        _mix_pair(source, origin, pair, length, tap > 0, now, target, position)
-    if clamp is not None and count and not simple:
-        for lane in range(length):
-            pixel = origin + taps.first[at(i)] * length + lane
-            least = greatest = 0.0 if taps.padded[at(i)] else float(source[at(pixel)])
+        a, b, u, v = _pair(taps, i, tap)
+        first, second = origin + a * length, origin + b * length
+        for j in range(length):
+            total = u * source[at(first + j)] + v * source[at(second + j)]
+            target[at(position + j)] = (
+                total + target[at(position + j)] if tap else total
+            )
+    if clamp is not None:
+        for j in range(length):
+            pixel = origin + taps.spans[at(i), FIRST] * length + j
+            least = greatest = 0.0 if padded else np.float64(source[at(pixel)])
             for tap in range(count):
                 value = np.float64(source[at(pixel + tap * length)])
                 least, greatest = min(least, value), max(greatest, value)
-            total = target[at(position + lane)]
-            target[at(position + lane)] = _between(total, least, greatest)
+            target[at(position + j)] = _between(
+                target[at(position + j)], least, greatest
+            )
 
 
 @jitable
-def _pair_tables(cols: Taps, channels: int, sweeps: int) -> tuple:
-    """For each sweep and element of a row: two elements of the line, and their weights.
+def _element_table(cols: Taps, channels: int, clamp: bool | None) -> tuple:
+    """For each element of an output row: 2 or 4 elements of the line, and their weights.
 
-    An output that has run out of taps reads the zero that follows the line.
+    An output that has run out of taps reads the zero that follows the line. The table is
+    empty where it does not pay, or the range of an output would take more than a pair.
     """
-    shape = (sweeps, len(cols.first) * channels, 2)
-    elements, weights = np.empty(shape, np.uint64), np.empty(shape)
-    for sweep in range(sweeps):
-        for i in range(len(cols.first)):
-            pair = (cols.pixels, cols.pixels, 0.0, 0.0)
-            if 2 * sweep < cols.counts[i]:
-                pair = _pair(cols, i, 2 * sweep)
-            for channel in range(channels):
-                element = i * channels + channel
-                elements[sweep, element, 0] = pair[0] * channels + channel
-                elements[sweep, element, 1] = pair[1] * channels + channel
-                weights[sweep, element, 0] = pair[2]
-                weights[sweep, element, 1] = pair[3]
+    suits = (
+        cols.most <= (TABLE_TAPS if clamp is None else 2) and channels <= TABLE_CHANNELS
+    )
+    suits &= (cols.pixels + 1) * channels < 2**32
+    taps = 2 if cols.most <= 2 else TABLE_TAPS
+    length = len(cols.spans) * channels * taps if suits else 0
+    elements, weights = np.empty(length, np.uint32), np.empty(length)
+    for entry in range(0, length, 2):
+        element, tap = divmod(entry, taps)
+        i, channel = divmod(element, channels)
+        a, b, u, v = cols.pixels, cols.pixels, 0.0, 0.0
+        if tap < cols.spans[i, COUNT]:
+            a, b, u, v = _pair(cols, i, tap)
+        elements[entry], weights[entry] = a * channels + channel, u
+        elements[entry + 1], weights[entry + 1] = b * channels + channel, v
     return elements, weights
 
 
-@leaf
-def _along_row(
+@jitable
+def _gather(
     line: np.ndarray,
-    cols: Taps,
-    tables: tuple,
-    channels: int,
+    elements: np.ndarray,
+    weights: np.ndarray,
+    length: int,
     clamp: bool | None,
     target: np.ndarray,
     position: int,
 ) -> None:
-    elements, weights = tables
-    for i in range(0 if len(elements) else len(cols.first)):
-        _mix(line, 0, cols, i, channels, clamp, target, position + i * channels)
-    for sweep in range(len(elements)):
-        for i in range(elements.shape[1]):
-            a, b = line[elements[sweep, i, 0]], line[elements[sweep, i, 1]]
-            total = weights[sweep, i, 0] * a + weights[sweep, i, 1] * b
-            if sweep:
-                total += target[at(position + i)]
+    if len(elements) == 2 * length:
+        for i in range(length):
+            a, b = line[elements[at(2 * i)]], line[elements[at(2 * i + 1)]]
+            total = weights[at(2 * i)] * a + weights[at(2 * i + 1)] * b
             target[at(position + i)] = total if clamp is None else _between(total, a, b)
+    else:
+        for i in range(length):
+            total = 0.0
+            for tap in range(TABLE_TAPS):
+                entry = at(TABLE_TAPS * i + tap)
+                total += weights[entry] * line[elements[entry]]
+            target[at(position + i)] = total
 
 
-def resample(
+@jitable
+def _mix_squares(
     x: np.ndarray,
-    samplings: tuple,
+    origin: int,
+    row_pair: tuple,
+    cols: Taps,
     channels: int,
     clamp: bool | None,
     out: np.ndarray,
+    position: int,
+) -> None:
+    """Compute a row of outputs that weigh 2x2 pixels each, with the channels as lanes."""
+    upper = origin + row_pair[0] * cols.pixels * channels
+    lower = origin + row_pair[1] * cols.pixels * channels
+    for j in range(len(cols.spans)):
+        target = position + j * channels
+        if cols.spans[j, COUNT] == 0:
+            fill(out, target, target + channels, 0.0)
+            continue
+        left, right, u, v = _pair(cols, j, 0)
+        left, right = left * channels, right * channels
+        for i in range(channels):
+            a, b = (
+                np.float64(x[at(upper + left + i)]),
+                np.float64(x[at(upper + right + i)]),
+            )
+            c, d = (
+                np.float64(x[at(lower + left + i)]),
+                np.float64(x[at(lower + right + i)]),
+            )
+            above, below = u * a + v * b, u * c + v * d
+            if clamp is not None:
+                above, below = _between(above, a, b), _between(below, c, d)
+            total = row_pair[2] * above + row_pair[3] * below
+            out[at(target + i)] = (
+                total if clamp is None else _between(total, above, below)
+            )
+
+
+def resample(
+    x: np.ndarray, samplings: tuple, channels: int, clamp: bool | None, out: np.ndarray
 ) -> None:
     """``clamp`` is `True` to keep means within their pixels, or `None` to compile none."""
     rows, cols = _taps(samplings[0]), _taps(samplings[1])
-    height, width = len(rows.first), len(cols.first) * channels
+    elements, weights = _element_table(cols, channels, clamp)
+    height, width = len(rows.spans), len(cols.spans) * channels
     row_length = cols.pixels * channels
-    # A pair of taps can be clamped as it is summed, unless zeros count in the mean too
-    most_paired = MAX_PAIRED_TAPS if clamp is None else 0 if cols.has_zeros else 2
-    paired = cols.most <= most_paired and channels <= MAX_PAIRED_CHANNELS
-    tables = _pair_tables(cols, channels, (cols.most + 1) // 2 if paired else 0)
-    width_first = height > rows.pixels and rows.most <= 2 and not rows.has_zeros
-
-    line, lines = np.zeros(row_length + channels), np.zeros(2 * width)
-    copy = (0, 0, 0.5, 0.5)
+    line, lines = full(row_length + channels, 0.0), full(2 * width, 0.0)
+    width_first = height > rows.pixels and rows.most <= 2 and len(elements) > 0
+    squares = max(rows.most, cols.most) <= 2 and len(elements) == 0
     position = 0
     for origin in range(0, len(x), rows.pixels * row_length):
         done = 0  # The input rows before this one have been resampled, or skipped
         for i in range(height):
-            if rows.counts[i] == 0:
+            if rows.spans[i, COUNT] == 0:
                 fill(out, position, position + width, 0.0)
+            elif squares:
+                pair = _pair(rows, i, 0)
+                _mix_squares(x, origin, pair, cols, channels, clamp, out, position)
             elif width_first:
                 # The last two resampled rows are kept, each in the half of its parity
                 a, b, u, v = _pair(rows, i, 0)
                 for row in range(max(a, done), b + 1):
-                    start = origin + row * row_length
-                    _mix_pair(x, start, copy, row_length, False, clamp, line, 0)
-                    _along_row(
-                        line, cols, tables, channels, clamp, lines, row % 2 * width
-                    )
-                done, pair = b + 1, (a % 2, b % 2, u, v)
-                _mix_pair(lines, 0, pair, width, False, clamp, out, position)
+                    start, half = origin + row * row_length, (row & 1) * width
+                    for j in range(row_length):
+                        line[j] = x[at(start + j)]
+                    _gather(line, elements, weights, width, clamp, lines, half)
+                done = b + 1
+                _mix_pair(lines, 0, (a & 1, b & 1, u, v), width, clamp, out, position)
             else:
                 _mix(x, origin, rows, i, row_length, clamp, line, 0)
-                _along_row(line, cols, tables, channels, clamp, lines, 0)
-                _mix_pair(lines, 0, copy, width, False, clamp, out, position)
+                if len(elements):
+                    _gather(line, elements, weights, width, clamp, out, position)
+                else:
+                    for j in range(len(cols.spans)):
+                        _mix(line, 0, cols, j, channels, clamp, lines, 0)
+                        for channel in range(channels):
+                            out[at(position + j * channels + channel)] = lines[channel]
             position += width
 
 
