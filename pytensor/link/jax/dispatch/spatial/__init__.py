@@ -13,7 +13,7 @@ from pytensor.tensor.spatial import OutputSize
 
 
 def declared_dtype(variable: Variable) -> str:
-    return jax.dtypes.canonicalize_dtype(variable.type.dtype).name  # type: ignore[no-any-return]
+    return jax.dtypes.canonicalize_dtype(variable.type.dtype).name
 
 
 def as_declared(x: Array, variable: Variable) -> Array:

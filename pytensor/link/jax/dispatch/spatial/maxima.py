@@ -166,7 +166,7 @@ def _pullback_by_masks(
 ) -> Array:
     """Store each window's ties as the bits of an integer, so the image is not read again."""
     (rows, cols), (height, width) = windows, axes
-    coverings = [*map(_Covering, windows)]
+    coverings = _Covering(rows), _Covering(cols)
 
     def is_real(windows: Windows, tap: int, axis: int) -> Array:
         pixels = _pixels(windows, tap)

@@ -13,11 +13,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from pytensor.tensor.spatial.reference.namespace import Namespace, reshape_axis, section
+from pytensor.tensor.spatial.reference.namespace import (
+    Array,
+    Namespace,
+    reshape_axis,
+    section,
+)
 
 
 class JAXNamespace(Namespace):
@@ -32,7 +37,7 @@ class JAXNamespace(Namespace):
 
     def pad(self, x: Array, widths: list[tuple], constant_values: Any) -> Array:
         fill = np.array(constant_values, x.dtype)
-        return lax.pad(x, fill, [(*width, 0) for width in widths])
+        return lax.pad(x, fill, [(before, after, 0) for before, after in widths])
 
     def strided(self, x: Array, axis: int, start: int, step: int, count: int) -> Array:
         """``count`` entries of an axis, all inside the array."""
@@ -42,17 +47,17 @@ class JAXNamespace(Namespace):
         # XLA makes better loops of an index into blocks than of a strided slice
         blocks = reshape_axis(x, axis, axis, (x.shape[axis] // step, step))
         phase = lax.index_in_dim(blocks, start % step, blocks.ndim + axis, False)
-        return section(self, phase, axis, start // step, count)  # type: ignore[no-any-return]
+        return section(self, phase, axis, start // step, count)
 
     def on_lines(self, function: Callable, x: Array) -> Array:
         """Call a function that works along the last axis."""
-        return function(x)  # type: ignore[no-any-return]
+        return function(x)
 
     def row_major(
         self, function: Callable, axes: Sequence[int], *arrays: Array
     ) -> Array:
         """`one_pass` for a function that gathers rows of channels."""
-        return self.one_pass(function, *arrays)  # type: ignore[no-any-return]
+        return self.one_pass(function, *arrays)
 
     def one_pass(self, function: Callable, *arrays: Any) -> Any:
         return lax.optimization_barrier(function(*lax.optimization_barrier(arrays)))
@@ -73,16 +78,16 @@ class CPUNamespace(JAXNamespace):
         self, function: Callable, axes: Sequence[int], *arrays: Array
     ) -> Array:
         if axes[1] == -1:
-            return self.one_pass(function, *arrays)  # type: ignore[no-any-return]
+            return self.one_pass(function, *arrays)
         # XLA would store the gathered axis outermost, and transpose it in a second pass.
         # It cannot if the result has its height and width merged.
         function = jax.jit(function, inline=True)
         shape = jax.eval_shape(function, *arrays).shape
         area = (shape[axes[0]] * shape[axes[1]],)
         flat = self.one_pass(
-            lambda *a: reshape_axis(function(*a), *axes, area), *arrays
+            lambda *a: reshape_axis(function(*a), axes[0], axes[1], area), *arrays
         )
-        return flat.reshape(shape)  # type: ignore[no-any-return]
+        return flat.reshape(shape)
 
 
 class OneCPUNamespace(CPUNamespace):
@@ -91,7 +96,7 @@ class OneCPUNamespace(CPUNamespace):
     def on_lines(self, function: Callable, x: Array) -> Array:
         # With more than two axes, XLA transposes around a gather along the last
         lines = function(x.reshape(prod(x.shape[:-1]), x.shape[-1]))
-        return lines.reshape(*x.shape[:-1], lines.shape[-1])  # type: ignore[no-any-return]
+        return lines.reshape(*x.shape[:-1], lines.shape[-1])
 
 
 class Kernel(NamedTuple):
@@ -111,7 +116,7 @@ class Kernel(NamedTuple):
 
 def run(kernel: Kernel, transpose: Kernel | None, *arrays: Array) -> Array:
     """Run a kernel. Given a transpose, it is differentiated as linear in its last array."""
-    return _kernel_p.bind(*arrays, kernel=kernel, transpose=transpose)  # type: ignore[no-any-return]
+    return _kernel_p.bind(*arrays, kernel=kernel, transpose=transpose)
 
 
 def _result_type(*arrays: Any, kernel: Kernel, transpose: Kernel | None) -> Any:
@@ -177,4 +182,4 @@ mlir.register_lowering(_kernel_p, _lower_for_cpu, "cpu")
 @_kernel_p.def_impl
 def _call(*arrays: Array, **params: Any) -> Array:
     with jax.disable_jit(False):
-        return _eagerly(*arrays, **params)  # type: ignore[no-any-return]
+        return _eagerly(*arrays, **params)

@@ -7,10 +7,15 @@ from math import gcd, isqrt, prod
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import lax
 
 from pytensor.link.jax.dispatch.spatial.primitive import JAXNamespace, Kernel, run
-from pytensor.tensor.spatial.reference.namespace import along, reshape_axis, section
+from pytensor.tensor.spatial.reference.namespace import (
+    Array,
+    along,
+    reshape_axis,
+    section,
+)
 from pytensor.tensor.spatial.reference.sums import (
     clamp,
     is_padded,
@@ -65,7 +70,7 @@ def _by_gathers(
     if not clamped:
         return total
     least, greatest = reduce(jnp.minimum, values), reduce(jnp.maximum, values)
-    return clamp(xp, total, least, greatest, along(is_padded(sampling, outputs), axis))  # type: ignore[no-any-return]
+    return clamp(xp, total, least, greatest, along(is_padded(sampling, outputs), axis))
 
 
 def _period(band: Band) -> tuple[int, int]:
@@ -115,10 +120,10 @@ def _by_slices(
                 )
                 taps.append((begin, values, along(weights.astype(dtype), axis)))
         if not taps:
-            return section(xp, x.astype(dtype), axis, band.columns, periods)  # type: ignore[no-any-return]
+            return section(xp, x.astype(dtype), axis, band.columns, periods)
 
         def merged(merge: Callable, parts: list[Array], fill: float) -> Array:
-            return reduce(  # type: ignore[no-any-return]
+            return reduce(
                 merge,
                 (
                     section(xp, part, axis, -begin, periods, fill)
@@ -135,11 +140,11 @@ def _by_slices(
         padded = np.False_
         if not sampling.triangular:
             padded = along(is_padded(sampling, np.arange(periods)), axis)
-        return clamp(xp, total, least, greatest, padded)  # type: ignore[no-any-return]
+        return clamp(xp, total, least, greatest, padded)
 
     phases = jnp.stack([phase(output) for output in range(period)], axis)
     out = reshape_axis(phases, axis - 1, axis, (periods * period,))
-    return section(xp, out, axis, 0, band.rows)  # type: ignore[no-any-return]
+    return section(xp, out, axis, 0, band.rows)
 
 
 def _by_loop(
@@ -179,8 +184,8 @@ def _by_loop(
 
     total, *extremes = lax.fori_loop(np.int32(1), np.int32(steps), step, taps_from(0))
     if clamped:
-        return clamp(xp, total, *extremes, along(is_padded(sampling, outputs), axis))  # type: ignore[no-any-return,call-arg]
-    return total  # type: ignore[no-any-return]
+        return clamp(xp, total, *extremes, along(is_padded(sampling, outputs), axis))  # type: ignore[call-arg]
+    return total
 
 
 def _algorithm(sampling: Sampling, axis: int) -> Callable:
@@ -221,9 +226,9 @@ def _resample(
         algorithm = partial(
             _algorithm(sampling, axis), xp, sampling, axis, wide, clamped
         )
-        return xp.on_lines(algorithm, x) if axis == -1 else algorithm(x)  # type: ignore[no-any-return]
+        return xp.on_lines(algorithm, x) if axis == -1 else algorithm(x)
 
-    first, second = (partial(along_axis, *step) for step in steps)
+    first, second = (partial(along_axis, sampling, axis) for sampling, axis in steps)
     if not fused:
         x = xp.row_major(first, axes, x)
     return xp.row_major(
@@ -231,10 +236,10 @@ def _resample(
     )
 
 
-def _only_pixels(band: Band) -> Array | np.ndarray:
+def _only_pixels(band: Band) -> Array:
     """The pixel of each output, which is ``(i * row_step + high) // column_step``."""
     if band.rows <= LONG_TABLE:
-        return footprint(band, np.arange(band.rows))[0]  # type: ignore[no-any-return]
+        return footprint(band, np.arange(band.rows))[0]
     # Write i as coarse + fine, and divide each part here, in two short tables. The two
     # remainders carry if one reaches what the other lacks. Their ranks tell that too, and
     # unlike the remainders they fit in the int32 that JAX always has.
@@ -248,7 +253,7 @@ def _only_pixels(band: Band) -> Array | np.ndarray:
     coarse, fine, rank, needed = lax.optimization_barrier(
         [jnp.asarray(table, "int32") for table in (coarse + carry, fine, rank, needed)]
     )
-    return (coarse[:, None] + fine + (rank >= needed[:, None])).ravel()[: band.rows]  # type: ignore[no-any-return]
+    return (coarse[:, None] + fine + (rank >= needed[:, None])).ravel()[: band.rows]
 
 
 def _select(

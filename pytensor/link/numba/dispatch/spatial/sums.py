@@ -100,7 +100,7 @@ def _pair(taps: Taps, i: int, tap: int) -> tuple[int, int, float, float]:
 
 
 @jitable
-def _between(total: float, a: float, b: float) -> float:
+def _between(total: Any, a: Any, b: Any) -> Any:
     least, greatest = (a, b) if a < b else (b, a)
     return least if total < least else greatest if total > greatest else total
 
