@@ -4,7 +4,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch.basic import jax_funcify
@@ -24,6 +23,7 @@ from pytensor.tensor.pool import (
     Pool,
 )
 from pytensor.tensor.spatial.reference.maxima import pushforward
+from pytensor.tensor.spatial.reference.namespace import Array
 from pytensor.tensor.spatial.size import check_shape
 
 

@@ -1,13 +1,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from jax import Array
 
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch.basic import jax_funcify
 from pytensor.link.jax.dispatch.spatial import as_declared, concrete, declared_dtype
 from pytensor.link.jax.dispatch.spatial.sums import resample
 from pytensor.tensor.resize import Resize, ResizeGrad
+from pytensor.tensor.spatial.reference.namespace import Array
 
 
 @jax_funcify.register(Resize)
