@@ -1,6 +1,6 @@
 """Max and average pooling over two axes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -55,7 +55,7 @@ Related = TypeVar("Related", bound="BasePool")
 
 
 def _as_window(name: str, value: Any) -> int | None:
-    if isinstance(value, Variable):
+    if name == "ws" and isinstance(value, Variable):
         raise TypeError(
             f"{name} must hold integers, got {value!r}. It cannot be symbolic: "
             "for a window as long as the axis, pass ws=None."
@@ -77,8 +77,11 @@ class BasePool(SpatialOp):
     )
     __str__ = SpatialOp.__str__
 
+    #: ``evaluate(xp, dtype, *inputs)`` runs the plain kernels on any array namespace.
+    evaluate: Callable[..., Array]
+
     count_include_pad = False
-    #: The modes that a subclass implements. The first is its default.
+    #: The modes that a subclass implements.
     modes: tuple[str, ...] = ("max",)
 
     def __init__(
@@ -86,12 +89,11 @@ class BasePool(SpatialOp):
         ws: WindowLike,
         stride: WindowLike = None,
         padding: PaddingLike = (0, 0),
-        mode: str | None = None,
+        mode: str = "max",
         ceil_mode: bool = False,
         count_include_pad: bool = False,
         axes: Sequence[int] = CHANNELS_FIRST,
     ):
-        mode = self.modes[0] if mode is None else mode
         if mode not in self.modes:
             choices = " or ".join(map(repr, self.modes))
             raise NotImplementedError(f"mode must be {choices}, got {mode!r}")
@@ -155,6 +157,11 @@ class BasePool(SpatialOp):
         rows, cols = map(trim, map(lay_windows, self.rules, size))
         return rows, cols
 
+    def perform(
+        self, node: Apply, inputs: Sequence[Any], output_storage: OutputStorageType
+    ) -> None:
+        output_storage[0][0] = self.evaluate(NUMPY, node.out.type.dtype, *inputs)
+
     def make_derivative_node(
         self, x: "TensorLike", values: "TensorLike", pooled: bool
     ) -> Apply:
@@ -191,11 +198,6 @@ class Pool(BasePool):
         if self.mode == "max":
             return maxima.max_pool(xp, self.windows(x.shape), self.axes, x)
         return sums.resample(xp, self.samplings(x.shape), self.axes, dtype, x)
-
-    def perform(
-        self, node: Apply, inputs: Sequence[Any], output_storage: OutputStorageType
-    ) -> None:
-        output_storage[0][0] = self.evaluate(NUMPY, node.out.type.dtype, *inputs)
 
     def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
         return [self.infer_pooled_shape(shapes[0])]
@@ -238,6 +240,7 @@ class Pool(BasePool):
 class MaxPoolGrad(BasePool):
     """Split each window's cotangent equally among the pixels that tie for its maximum."""
 
+    #: Whether the second input belongs to the windows, and the output to the pixels.
     transpose = True
 
     def make_node(self, x: "TensorLike", values: "TensorLike") -> Apply:  # type: ignore[override]
@@ -246,11 +249,6 @@ class MaxPoolGrad(BasePool):
     def evaluate(self, xp: Namespace, dtype: str, x: Array, values: Array) -> Array:
         check_shape(values.shape, self.pooled_shape(x.shape))
         return maxima.pullback(xp, self.windows(x.shape), self.axes, x, values)
-
-    def perform(
-        self, node: Apply, inputs: Sequence[Any], output_storage: OutputStorageType
-    ) -> None:
-        output_storage[0][0] = self.evaluate(NUMPY, node.out.type.dtype, *inputs)
 
     def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
         return [shapes[0]]
@@ -288,11 +286,6 @@ class MaxPoolPushforward(BasePool):
         check_shape(values.shape, x.shape)
         return maxima.pushforward(xp, self.windows(x.shape), self.axes, x, values)
 
-    def perform(
-        self, node: Apply, inputs: Sequence[Any], output_storage: OutputStorageType
-    ) -> None:
-        output_storage[0][0] = self.evaluate(NUMPY, node.out.type.dtype, *inputs)
-
     def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
         return [self.infer_pooled_shape(shapes[0])]
 
@@ -315,6 +308,17 @@ class AveragePoolGrad(BasePool):
     modes = ("average",)
     static_inputs = slice(1, None)
 
+    def __init__(
+        self,
+        ws: WindowLike,
+        stride: WindowLike = None,
+        padding: PaddingLike = (0, 0),
+        mode: str = "average",
+        *args: Any,
+        **kwargs: Any,
+    ):
+        super().__init__(ws, stride, padding, mode, *args, **kwargs)
+
     def make_node(  # type: ignore[override]
         self, cotangent: "TensorLike", height: "TensorLike", width: "TensorLike"
     ) -> Apply:
@@ -331,11 +335,6 @@ class AveragePoolGrad(BasePool):
 
     def evaluate(self, xp: Namespace, dtype: str, g: Array, *size: Any) -> Array:
         return sums.resample(xp, self.samplings(g.shape, *size), self.axes, dtype, g)
-
-    def perform(
-        self, node: Apply, inputs: Sequence[Any], output_storage: OutputStorageType
-    ) -> None:
-        output_storage[0][0] = self.evaluate(NUMPY, node.out.type.dtype, *inputs)
 
     def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
         size = [as_length(n).astype("int64") for n in node.inputs[1:]]

@@ -1,7 +1,7 @@
 """Nearest and linear resizing of two axes."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
@@ -32,6 +32,7 @@ from pytensor.tensor.spatial.reference.namespace import NUMPY, Array, Namespace
 from pytensor.tensor.spatial.size import (
     OutputSize,
     SpatialOp,
+    check_pair,
     check_shape,
     checked_area,
     checked_length,
@@ -95,6 +96,9 @@ class BaseResize(SpatialOp):
     __props__ = ("scale_factor", "mode", "antialias", "axes")
     __str__ = SpatialOp.__str__
 
+    #: ``evaluate(xp, dtype, *inputs)`` runs the plain kernels on any array namespace.
+    evaluate: Callable[..., Array]
+
     static_inputs = slice(1, None)
 
     def __init__(
@@ -146,6 +150,11 @@ class BaseResize(SpatialOp):
         method = scales.ANTIALIASED if self.antialias else METHODS[self.mode]
         return partial(scales.resize_samplings, method, self.fractions)
 
+    def perform(
+        self, node: Apply, inputs: Sequence[Any], output_storage: OutputStorageType
+    ) -> None:
+        output_storage[0][0] = self.evaluate(NUMPY, node.out.type.dtype, *inputs)
+
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[i == 0] for i in range(len(node.inputs))]
 
@@ -189,8 +198,8 @@ class Resize(BaseResize):
         return self.with_size(shape, size)
 
     def samplings(self, shape: Sequence[Any], *size: Any) -> tuple[Sampling, ...]:
-        if len(size) == 1 and len(size[0]) != 2:  # JAX skips the graph's own assertion
-            raise ValueError(f"size must be one value or a pair, got {size[0]}")
+        if len(size) == 1:  # JAX skips the graph's own assertion
+            check_pair(len(size[0]))
         input_size = [int(length) for length in self.size_of(shape)]
         output_size = self.output_size([*input_size, *size_entries(size)])
         return tuple(self.sampling_rule(input_size, output_size))
@@ -200,11 +209,6 @@ class Resize(BaseResize):
         if self.mode == "linear":
             return sums.resample(xp, samplings, self.axes, dtype, x)
         return sums.select(xp, samplings, self.axes, x)
-
-    def perform(
-        self, node: Apply, inputs: Sequence[Any], output_storage: OutputStorageType
-    ) -> None:
-        output_storage[0][0] = self.evaluate(NUMPY, node.out.type.dtype, *inputs)
 
     def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
         lengths = [*self.size_of(shapes[0]), *size_entries(node.inputs[1:])]
@@ -257,11 +261,6 @@ class ResizeGrad(BaseResize):
 
     def evaluate(self, xp: Namespace, dtype: str, g: Array, *size: Any) -> Array:
         return sums.resample(xp, self.samplings(g.shape, *size), self.axes, dtype, g)
-
-    def perform(
-        self, node: Apply, inputs: Sequence[Any], output_storage: OutputStorageType
-    ) -> None:
-        output_storage[0][0] = self.evaluate(NUMPY, node.out.type.dtype, *inputs)
 
     def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
         size = [as_length(n).astype("int64") for n in node.inputs[1:]]

@@ -85,3 +85,18 @@ def test_autograd_stays_attached(name, dtype):
     expected = grad.eval({x: data}, mode=PLAIN, on_unused_input="ignore")
     assert np.any(expected)
     assert_close(leaf.grad, expected)
+
+
+def test_max_pooling_under_function_transforms():
+    """`Blockwise` runs its core under ``torch.vmap``, and ties are split in both modes."""
+    x = pt.dmatrix("x")
+    fn = on_tensors([x], [pt.pool_2d(x, 2)])
+    data = torch.tensor([[[1.0, 2], [2, 0]], [[5, 0], [0, 0]]], dtype=torch.float64)
+
+    def top(image):
+        return fn(image)[0].sum()
+
+    assert torch.vmap(top)(data).tolist() == [2, 5]
+    gradients = torch.vmap(torch.func.grad(top))(data)
+    assert gradients.tolist() == [[[0, 0.5], [0.5, 0]], [[1, 0], [0, 0]]]
+    assert torch.func.jvp(top, (data[0],), (data[0] ** 2,))[1] == 4

@@ -281,6 +281,7 @@ def test_exported_from_tensor():
         (dict(padding=((0, 0), (0, 0.5))), TypeError, "padding .* got 0.5"),
         (dict(padding="full"), (TypeError, ValueError), "padding .* got 'full'"),
         (dict(ws=(1, 2, 3)), ValueError, r"ws must be .* pair, got \(1, 2, 3\)"),
+        (dict(mode=None), NotImplementedError, "mode .* got None"),
         (dict(ws=2.0), TypeError, "ws must hold integers, got 2.0"),
         (dict(stride="2"), TypeError, "stride must hold integers, got '2'"),
         (dict(padding=(0, True)), TypeError, "padding must hold integers, got True"),

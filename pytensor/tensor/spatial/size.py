@@ -48,6 +48,11 @@ def checked_area(subject: str, height: int, width: int) -> tuple[int, int]:
     return height, width
 
 
+def check_pair(length: int) -> None:
+    if length != 2:
+        raise SizeError("size must be one value or a pair, got {} values", length)
+
+
 def check_shape(shape: Sequence[Any], expected: Sequence[Any]) -> None:
     for axis in range(len(shape)):
         if shape[axis] != expected[axis]:

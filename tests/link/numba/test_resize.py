@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor.resize import Resize, resize
 from pytensor.tensor.spatial import OutputSize
@@ -102,3 +104,13 @@ def test_against_python():
     grad = pt.grad(sum(out.sum() for out in outputs), x)
     size = OutputSize(Resize(0.4))(x.shape[1], x.shape[2])
     compare_numba_and_py([x], [*outputs, grad, *size], [sample((2, 7, 8), x.dtype)])
+
+
+def test_size_vector_is_not_read_past_its_end():
+    """The Op itself takes a vector of unknown length, and Numba checks no bounds."""
+    x, size = pt.dmatrix("x"), pt.lvector("size")
+    fn = pytensor.function([x, size], Resize()(x, size), mode="NUMBA")
+    assert fn(np.ones((2, 2)), [3, 9]).shape == (3, 9)
+    for values in [3], [3, 5, 7]:
+        with pytest.raises(ValueError, match="size must be one value or a pair"):
+            fn(np.ones((2, 2)), values)

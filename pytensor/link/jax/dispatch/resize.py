@@ -1,7 +1,6 @@
 from collections.abc import Callable
 from typing import Any
 
-
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch.basic import jax_funcify
 from pytensor.link.jax.dispatch.spatial import as_declared, concrete, declared_dtype

@@ -44,10 +44,9 @@ NARROW = 4
 def _algorithms(op: BasePool) -> tuple[ModuleType, ModuleType]:
     """The kernels that suit the window, and those for an image that has only one."""
     height, width = (size or np.inf for size in op.ws)
+    small = max(height, width, op.stride[1] or 0) <= canvas.MAX_WINDOW
     # The pushforward is rare, so it has only the two general algorithms
-    small = max(
-        height, width, op.stride[1] or 0
-    ) <= canvas.MAX_WINDOW and not isinstance(op, MaxPoolPushforward)
+    small &= not isinstance(op, MaxPoolPushforward)
     apart = height <= (op.stride[0] or np.inf) and width <= (op.stride[1] or np.inf)
     if small and halving.suits(op.ws, op.stride):
         return halving, halving

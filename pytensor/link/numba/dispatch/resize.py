@@ -16,11 +16,12 @@ from pytensor.link.numba.dispatch.spatial import (
 )
 from pytensor.tensor.resize import Resize, ResizeGrad
 from pytensor.tensor.spatial import scales
-from pytensor.tensor.spatial.size import check_shape
+from pytensor.tensor.spatial.size import check_pair, check_shape
 from pytensor.tensor.spatial.taps import transpose
 
 
 for function in (
+    check_pair,
     scales._sampling,
     scales.requested_size,
     scales.resize_samplings,
@@ -43,6 +44,7 @@ def numba_funcify_Resize(op: Resize, node: Apply, **kwargs: Any) -> tuple:
         if len(given) == 0:
             resized = size_rule(size)
         elif len(given) == 1:
+            check_pair(len(given[0]))
             resized = size_rule((*size, np.int64(given[0][0]), np.int64(given[0][1])))
         else:
             height, width = np.int64(given[0].item()), np.int64(given[1].item())

@@ -21,17 +21,25 @@ def pytorch_funcify_Pool(op: Pool, node: Apply, **kwargs: Any) -> Callable:
     if op.mode == "average":
         return pool
     pullback = plain_kernel(op.related(MaxPoolGrad), node)
+    pushforward = plain_kernel(op.related(MaxPoolPushforward), node)
 
     # The kernel compares integer keys, which autograd cannot see through
     class MaxPool(torch.autograd.Function):
+        generate_vmap_rule = True
+        forward = staticmethod(lambda x: pool(x))
+
         @staticmethod
-        def forward(context: Any, x: Tensor) -> Any:
-            context.save_for_backward(x)
-            return pool(x)
+        def setup_context(context: Any, inputs: tuple, output: Tensor) -> None:
+            context.save_for_backward(*inputs)
+            context.save_for_forward(*inputs)
 
         @staticmethod
         def backward(context: Any, cotangent: Tensor) -> Any:
             return pullback(*context.saved_tensors, cotangent)
+
+        @staticmethod
+        def jvp(context: Any, tangent: Tensor) -> Any:
+            return pushforward(*context.saved_tensors, tangent)
 
     def max_pool(x: Tensor) -> Any:
         return MaxPool.apply(x)

@@ -116,33 +116,21 @@ def _spread_by_masks(
     """
     height, width = axes
 
+    def per_block(a: Array, i: int, j: int) -> Array:
+        a = section(xp, a, height, i, rows.blocks)
+        a = section(xp, a, width, j, cols.blocks)
+        return jnp.expand_dims(a, (height - 1, width))
+
     def in_blocks(phases: slice) -> Array:
         """The result, of shape (blocks, stride, blocks, phases), for some column phases."""
-        terms = []
+        terms: list[Array] = []
         for i, j in product(range(rows.reach), range(cols.reach)):
             row, col = rows.offsets(i)[:, None, None], cols.offsets(j)[phases]
-            bits = np.where(
-                (row < 0) | (col < 0),
-                0,
-                1 << abs(row * cols.windows.size + col) % MAX_AREA,
-            )
-            if bits.any() or (i, j) == (0, 0):
-                mask, share = (
-                    jnp.expand_dims(
-                        section(
-                            xp,
-                            section(xp, a, height, i, rows.blocks),
-                            width,
-                            j,
-                            cols.blocks,
-                        ),
-                        (height - 1, width),
-                    )
-                    for a in (masks, shares)
-                )
-                terms.append(
-                    jnp.where(mask & along(bits.astype("uint32"), width) != 0, share, 0)
-                )
+            inside = (row >= 0) & (col >= 0)
+            if inside.any() or not terms:
+                bits = inside * 2 ** (inside * (row * cols.windows.size + col))
+                tied = per_block(masks, i, j) & along(bits.astype("uint32"), width)
+                terms.append(jnp.where(tied != 0, per_block(shares, i, j), 0))
         return reduce(jnp.add, terms)
 
     stride = cols.windows.stride
@@ -175,9 +163,8 @@ def _pullback_by_masks(
 
     def with_margins(a: Array) -> Array:
         for axis, covering in zip(axes, coverings, strict=True):
-            a = section(
-                xp, a, axis, covering.first, covering.blocks + covering.reach - 1
-            )
+            length = covering.blocks + covering.reach - 1
+            a = section(xp, a, axis, covering.first, length)
         return a
 
     def find_ties(x: Array) -> Array:
@@ -195,15 +182,14 @@ def _pullback_by_masks(
         count = jnp.maximum(lax.population_count(masks), 1).astype("int32")
         return with_margins(g.astype(wide)) / count.astype(wide)
 
+    # The last axis cannot be gathered quickly, so its padding is written out
     stored = cols
     if width == -1 and cols.before + cols.after:
-        length = (
-            -(-(cols.before + cols.input_length + cols.after) // cols.stride)
-            * cols.stride
-        )
+        length = cols.before + cols.input_length + cols.after
+        length += -length % cols.stride
         stored = cols._replace(input_length=length, before=0, after=0)
         x = xp.one_pass(
-            lambda x: section(xp, x, width, -cols.before, length, _lowest(x)), x
+            lambda x: section(xp, x, -1, -cols.before, length, _lowest(x)), x
         )
     masks = xp.row_major(find_ties, axes, x)
     shares = xp.one_pass(divide, g, masks)
@@ -215,6 +201,47 @@ def _pullback_by_masks(
     return section(xp, out, width, 0, cols.input_length).astype(g.dtype)
 
 
+class _Sliding:
+    """Windows with a stride of 1 along an axis of arrays that hold their own margins."""
+
+    def __init__(self, xp: JAXNamespace, windows: Windows, axis: int):
+        self.xp, self.windows, self.axis = xp, windows, axis
+
+    def section(self, a: Array, start: int, length: int, fill: Array = 0) -> Array:
+        return section(self.xp, a, self.axis, start, length, fill)
+
+    def pad_pixels(self, a: Array, fill: Array) -> Array:
+        _, count, size, _, before, _ = self.windows
+        return self.section(a, -before, count + size - 1, fill)
+
+    def crop_pixels(self, a: Array) -> Array:
+        return self.section(a, self.windows.before, self.windows.input_length)
+
+    def pad_windows(self, a: Array) -> Array:
+        length, _, size, _, before, _ = self.windows
+        return self.section(a, before + 1 - size, length + size - 1)
+
+    def crop_windows(self, a: Array) -> Array:
+        _, count, size, _, before, _ = self.windows
+        return self.section(a, size - 1 - before, count)
+
+    def shifts(self, a: Array) -> list[Array]:
+        length = a.shape[self.axis] - self.windows.size + 1
+        return [self.section(a, tap, length) for tap in range(self.windows.size)]
+
+    def best(self, keys: Array) -> Array:
+        return reduce(jnp.maximum, self.shifts(keys))
+
+    def count_ties(self, dtype: str, keys: Array, others: Array) -> Array:
+        ties = [(other == keys).astype(dtype) for other in self.shifts(others)]
+        return reduce(jnp.add, ties)
+
+    def sum_ties(self, keys: Array, others: Array, values: Array) -> Array:
+        """Sum the shifts of ``values`` at which those of ``others`` equal ``keys``."""
+        pairs = zip(self.shifts(others), self.shifts(values), strict=True)
+        return reduce(jnp.add, [jnp.where(a == keys, value, 0) for a, value in pairs])
+
+
 def _pullback_by_axes(
     xp: JAXNamespace,
     windows: Sequence[Windows],
@@ -223,59 +250,31 @@ def _pullback_by_axes(
     g: Array,
 ) -> Array:
     """For a stride of 1. A pixel ties in its window if it does in its column and its row."""
-    (rows, cols), width = zip(windows, axes, strict=True), axes[1]
+    rows, cols = _Sliding(xp, windows[0], axes[0]), _Sliding(xp, windows[1], axes[1])
     wide, padding = xp.sum_dtype(g.dtype.name), plain.least_key(x.dtype.name)
 
-    def shifts(a: Array, windows: Windows, axis: int) -> list[Array]:
-        length = a.shape[axis] - windows.size + 1
-        return [section(xp, a, axis, tap, length) for tap in range(windows.size)]
+    def padded_keys(x: Array) -> Array:
+        return cols.pad_pixels(rows.pad_pixels(plain.tie_keys(xp, x), padding), padding)
 
-    def sum_ties(keys: Array, others: Array, values: Array | None, *on: Array) -> Array:
-        """Sum the shifts of ``values``, or of ones, where those of ``others`` are ``keys``."""
-        ties = [other == keys for other in shifts(others, *on)]
-        if values is None:
-            return reduce(jnp.add, (tie.astype(wide) for tie in ties))
-        return reduce(
-            jnp.add, (jnp.where(t, v, 0) for t, v in zip(ties, shifts(values, *on)))
-        )
+    def divide(g: Array, best: Array, lines: Array, line_counts: Array) -> Array:
+        counts = cols.sum_ties(cols.crop_windows(best), lines, line_counts)
+        return cols.pad_windows(g.astype(wide) / counts)
 
-    def pad_pixels(a: Array, windows: Windows, axis: int) -> Array:
-        length = windows.output_length + windows.size - 1
-        return section(xp, a, axis, -windows.before, length, padding)
+    def spread_to_lines(
+        lines: Array, best: Array, shares: Array
+    ) -> tuple[Array, Array]:
+        lines = cols.crop_pixels(lines)
+        shares = cols.sum_ties(lines, best, shares)
+        return rows.pad_windows(lines), rows.pad_windows(shares)
 
-    def pad_windows(a: Array, windows: Windows, axis: int) -> Array:
-        length = windows.input_length + windows.size - 1
-        return section(xp, a, axis, windows.before - windows.size + 1, length)
-
-    def crop(a: Array, windows: Windows, axis: int) -> Array:
-        return section(xp, a, axis, windows.before, windows.input_length)
-
-    def share(g: Array, lines: Array, counts: Array, best: Array) -> Array:
-        best = section(
-            xp, best, width, cols[0].size - 1 - cols[0].before, g.shape[width]
-        )
-        return pad_windows(g.astype(wide) / sum_ties(best, lines, counts, *cols), *cols)
-
-    def spread_in_rows(lines: Array, best: Array, shares: Array) -> tuple[Array, Array]:
-        lines = crop(lines, *cols)
-        shares = sum_ties(lines, best, shares, *cols)
-        return pad_windows(lines, *rows), pad_windows(shares, *rows)
-
-    store = xp.one_pass
-    keys = store(
-        lambda x: pad_pixels(pad_pixels(plain.tie_keys(xp, x), *rows), *cols), x
-    )
-    lines = store(lambda a: reduce(jnp.maximum, shifts(a, *rows)), keys)
-    counts = store(lambda a, b: sum_ties(a, b, None, *rows), lines, keys)
-    best = store(
-        lambda a: pad_windows(reduce(jnp.maximum, shifts(a, *cols)), *cols), lines
-    )
-    lines, shares = store(
-        spread_in_rows, lines, best, store(share, g, lines, counts, best)
-    )
-    return sum_ties(crop(crop(keys, *rows), *cols), lines, shares, *rows).astype(
-        g.dtype
-    )
+    keys = xp.one_pass(padded_keys, x)
+    lines = xp.one_pass(rows.best, keys)
+    line_counts = xp.one_pass(partial(rows.count_ties, wide), lines, keys)
+    best = xp.one_pass(lambda lines: cols.pad_windows(cols.best(lines)), lines)
+    shares = xp.one_pass(divide, g, best, lines, line_counts)
+    lines, shares = xp.one_pass(spread_to_lines, lines, best, shares)
+    pixels = cols.crop_pixels(rows.crop_pixels(keys))
+    return rows.sum_ties(pixels, lines, shares).astype(g.dtype)
 
 
 def kernels(windows: Sequence[Windows], dtype: str) -> tuple[Callable, Callable]:
@@ -286,6 +285,6 @@ def kernels(windows: Sequence[Windows], dtype: str) -> tuple[Callable, Callable]
     # Padding would tie with an integer's lowest value
     if rows.stride == cols.stride == 1 and "float" in dtype:
         return _max_pool, _pullback_by_axes
-    if rows.size * cols.size <= MAX_AREA:
+    if rows.size * cols.size <= MAX_AREA and max(rows.stride, cols.stride) <= MAX_AREA:
         return _max_pool, _pullback_by_masks
     return _max_pool, plain.pullback

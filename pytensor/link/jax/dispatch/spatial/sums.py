@@ -57,9 +57,8 @@ def _by_gathers(
     pixels = np.clip(first + np.minimum(tap, count - 1), 0, band.columns - 1)
     weights = np.broadcast_to(weight(sampling, outputs, pixels), pixels.shape)
     used = tap < count
-    if (
-        len(tap) == 2
-    ):  # Halving a lone tap is exact, and cheaper than masking its repeat
+    # Halving a lone tap is exact, and cheaper than masking its repeat
+    if len(tap) == 2:
         weights, used = weights * np.where(count == 1, 0.5, 1), used[[0, 0]]
 
     values = [xp.take(x, index, axis).astype(dtype) for index in pixels]

@@ -93,10 +93,9 @@ def _add_to_image(
         for block in range(layout.depth):
             row = (top + block) * rows.stride + phase - rows.before
             if 0 <= row < rows.input_length:
+                start = origin + row * layout.row_length
                 for i in range(layout.row_length):
-                    image[at(origin + row * layout.row_length + i)] += canvas[
-                        at(place + i)
-                    ]
+                    image[at(start + i)] += canvas[at(place + i)]
             place += layout.pitch
 
 
@@ -170,10 +169,8 @@ def max_pool(
     layout, lowest = _layout(rows, cols, channels), from_key(padding, x)
     pitch, places = layout.pitch, layout.places
     pixels = full(layout.phases * layout.depth * pitch, lowest)
-    lines, tops = (
-        full((layout.strip + 2) * pitch, lowest),
-        full(layout.strip * pitch, lowest),
-    )
+    lines = full((layout.strip + 2) * pitch, lowest)
+    tops = full(layout.strip * pitch, lowest)
     window = 0
     for origin in range(0, len(x), rows.input_length * layout.row_length):
         for top in range(0, rows.output_length, layout.strip):
@@ -197,11 +194,8 @@ def pullback(
     padding: Any,
     out: np.ndarray,
 ) -> None:
-    layout, lowest, zero = (
-        _layout(rows, cols, channels),
-        from_key(padding, x),
-        out.dtype.type(0),
-    )
+    layout = _layout(rows, cols, channels)
+    lowest, zero = from_key(padding, x), out.dtype.type(0)
     pitch, places, row_length = layout.pitch, layout.places, layout.row_length
     sheet = layout.depth * pitch
     room = layout.phases * sheet
@@ -250,10 +244,8 @@ def pullback(
                 row = top * rows.stride + phase - rows.before
                 first = max(-(row // rows.stride), 0)
                 stop = min(-((row - rows.input_length) // rows.stride), layout.depth)
-                first, stop = (
-                    phase * sheet + first * pitch,
-                    phase * sheet + stop * pitch,
-                )
+                first = phase * sheet + first * pitch
+                stop = phase * sheet + stop * pitch
                 _sum_ties(
                     all_line_best,
                     all_line_shares,

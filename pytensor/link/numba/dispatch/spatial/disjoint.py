@@ -17,8 +17,8 @@ def _runs(rows: Windows, cols: Windows, channels: int, window: int) -> tuple:
     (top, bottom), (left, right) = pixel_range(rows, i), pixel_range(cols, j)
     step = cols.input_length * channels
     start = (image * rows.input_length + top) * step + left * channels
-    if right - left == cols.input_length:
-        return start, start + 1, 1, (bottom - top) * step
+    if right - left == cols.input_length or right == left:
+        return start, start + 1, 1, (bottom - top) * (right - left) * channels
     return start, start + (bottom - top) * step, step, (right - left) * channels
 
 

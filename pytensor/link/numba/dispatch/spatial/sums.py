@@ -1,7 +1,7 @@
 """Applying a `Sampling` to the height and one to the width, a row at a time.
 
 Mixing whole rows is a contiguous loop, and mixing along a row gathers, which costs more.
-So the width is resampled on whichever side has fewer rows. Lines are held in float64.
+So an enlarged image has its width resampled first. Lines are held in float64.
 """
 
 from collections.abc import Callable
@@ -89,10 +89,8 @@ def _pair(taps: Taps, i: int, tap: int) -> tuple[int, int, float, float]:
 
     A last, odd pixel is given twice at half its weight, since zero times infinity is NaN.
     """
-    pixel, slot = (
-        taps.spans[at(i), FIRST] + tap,
-        taps.spans[at(i), START] + tap * taps.step,
-    )
+    pixel = taps.spans[at(i), FIRST] + tap
+    slot = taps.spans[at(i), START] + tap * taps.step
     u = taps.weights[at(slot)]
     if tap + 1 < taps.spans[at(i), COUNT]:
         return pixel, pixel + 1, u, taps.weights[at(slot + taps.step)]
@@ -212,42 +210,106 @@ def _gather(
 
 
 @jitable
-def _mix_squares(
+def _by_squares(
     x: np.ndarray,
-    origin: int,
-    row_pair: tuple,
+    rows: Taps,
     cols: Taps,
     channels: int,
     clamp: bool | None,
     out: np.ndarray,
-    position: int,
 ) -> None:
-    """Compute a row of outputs that weigh 2x2 pixels each, with the channels as lanes."""
-    upper = origin + row_pair[0] * cols.pixels * channels
-    lower = origin + row_pair[1] * cols.pixels * channels
-    for j in range(len(cols.spans)):
-        target = position + j * channels
-        if cols.spans[j, COUNT] == 0:
-            fill(out, target, target + channels, 0.0)
-            continue
-        left, right, u, v = _pair(cols, j, 0)
-        left, right = left * channels, right * channels
-        for i in range(channels):
-            a, b = (
-                np.float64(x[at(upper + left + i)]),
-                np.float64(x[at(upper + right + i)]),
-            )
-            c, d = (
-                np.float64(x[at(lower + left + i)]),
-                np.float64(x[at(lower + right + i)]),
-            )
-            above, below = u * a + v * b, u * c + v * d
-            if clamp is not None:
-                above, below = _between(above, a, b), _between(below, c, d)
-            total = row_pair[2] * above + row_pair[3] * below
-            out[at(target + i)] = (
-                total if clamp is None else _between(total, above, below)
-            )
+    """For outputs that weigh 2x2 pixels at most, with the channels as the vector lanes."""
+    row_length, position = cols.pixels * channels, 0
+    for origin in range(0, len(x), rows.pixels * row_length):
+        for i in range(len(rows.spans)):
+            for j in range(len(cols.spans)):
+                if rows.spans[i, COUNT] == 0 or cols.spans[j, COUNT] == 0:
+                    fill(out, position, position + channels, 0.0)
+                    position += channels
+                    continue
+                top, bottom, s, t = _pair(rows, i, 0)
+                left, right, u, v = _pair(cols, j, 0)
+                top, bottom = origin + top * row_length, origin + bottom * row_length
+                left, right = left * channels, right * channels
+                for k in range(channels):
+                    a = np.float64(x[at(top + left + k)])
+                    b = np.float64(x[at(top + right + k)])
+                    c = np.float64(x[at(bottom + left + k)])
+                    d = np.float64(x[at(bottom + right + k)])
+                    above, below = u * a + v * b, u * c + v * d
+                    total = s * above + t * below
+                    if clamp is not None:
+                        above, below = _between(above, a, b), _between(below, c, d)
+                        total = _between(s * above + t * below, above, below)
+                    out[at(position + k)] = total
+                position += channels
+
+
+@jitable
+def _width_first(
+    x: np.ndarray,
+    rows: Taps,
+    cols: Taps,
+    table: tuple,
+    channels: int,
+    clamp: bool | None,
+    out: np.ndarray,
+) -> None:
+    """For outputs that weigh two rows at most. Each row is kept in the half of its parity."""
+    elements, weights = table
+    row_length, width = cols.pixels * channels, len(cols.spans) * channels
+    line, halves = full(row_length + channels, 0.0), full(2 * width, 0.0)
+    position = -width
+    for origin in range(0, len(x), rows.pixels * row_length):
+        done = 0  # The input rows before this one have been resampled, or skipped
+        for i in range(len(rows.spans)):
+            position += width
+            if rows.spans[i, COUNT] == 0:
+                fill(out, position, position + width, 0.0)
+                continue
+            a, b, u, v = _pair(rows, i, 0)
+            for row in range(max(a, done), b + 1):
+                start, half = origin + row * row_length, (row & 1) * width
+                for j in range(row_length):
+                    line[j] = x[at(start + j)]
+                if len(elements):
+                    _gather(line, elements, weights, width, clamp, halves, half)
+                else:
+                    for j in range(len(cols.spans)):
+                        place = half + j * channels
+                        _mix(line, 0, cols, j, channels, clamp, halves, place)
+            done = b + 1
+            _mix_pair(halves, 0, (a & 1, b & 1, u, v), width, clamp, out, position)
+
+
+@jitable
+def _height_first(
+    x: np.ndarray,
+    rows: Taps,
+    cols: Taps,
+    table: tuple,
+    channels: int,
+    clamp: bool | None,
+    out: np.ndarray,
+) -> None:
+    elements, weights = table
+    row_length, width = cols.pixels * channels, len(cols.spans) * channels
+    line, pixel = full(row_length + channels, 0.0), full(channels, 0.0)
+    position = 0
+    for origin in range(0, len(x), rows.pixels * row_length):
+        for i in range(len(rows.spans)):
+            if rows.spans[i, COUNT] == 0:
+                fill(out, position, position + width, 0.0)
+            else:
+                _mix(x, origin, rows, i, row_length, clamp, line, 0)
+                if len(elements):
+                    _gather(line, elements, weights, width, clamp, out, position)
+                else:
+                    for j in range(len(cols.spans)):
+                        _mix(line, 0, cols, j, channels, clamp, pixel, 0)
+                        for k in range(channels):
+                            out[at(position + j * channels + k)] = pixel[k]
+            position += width
 
 
 def resample(
@@ -255,41 +317,13 @@ def resample(
 ) -> None:
     """``clamp`` is `True` to keep means within their pixels, or `None` to compile none."""
     rows, cols = _taps(samplings[0]), _taps(samplings[1])
-    elements, weights = _element_table(cols, channels, clamp)
-    height, width = len(rows.spans), len(cols.spans) * channels
-    row_length = cols.pixels * channels
-    line, lines = full(row_length + channels, 0.0), full(2 * width, 0.0)
-    width_first = height > rows.pixels and rows.most <= 2 and len(elements) > 0
-    squares = max(rows.most, cols.most) <= 2 and len(elements) == 0
-    position = 0
-    for origin in range(0, len(x), rows.pixels * row_length):
-        done = 0  # The input rows before this one have been resampled, or skipped
-        for i in range(height):
-            if rows.spans[i, COUNT] == 0:
-                fill(out, position, position + width, 0.0)
-            elif squares:
-                pair = _pair(rows, i, 0)
-                _mix_squares(x, origin, pair, cols, channels, clamp, out, position)
-            elif width_first:
-                # The last two resampled rows are kept, each in the half of its parity
-                a, b, u, v = _pair(rows, i, 0)
-                for row in range(max(a, done), b + 1):
-                    start, half = origin + row * row_length, (row & 1) * width
-                    for j in range(row_length):
-                        line[j] = x[at(start + j)]
-                    _gather(line, elements, weights, width, clamp, lines, half)
-                done = b + 1
-                _mix_pair(lines, 0, (a & 1, b & 1, u, v), width, clamp, out, position)
-            else:
-                _mix(x, origin, rows, i, row_length, clamp, line, 0)
-                if len(elements):
-                    _gather(line, elements, weights, width, clamp, out, position)
-                else:
-                    for j in range(len(cols.spans)):
-                        _mix(line, 0, cols, j, channels, clamp, lines, 0)
-                        for channel in range(channels):
-                            out[at(position + j * channels + channel)] = lines[channel]
-            position += width
+    table = _element_table(cols, channels, clamp)
+    if rows.most <= 2 and cols.most <= 2 and len(table[0]) == 0:
+        _by_squares(x, rows, cols, channels, clamp, out)
+    elif rows.most <= 2 and len(rows.spans) > rows.pixels:
+        _width_first(x, rows, cols, table, channels, clamp, out)
+    else:
+        _height_first(x, rows, cols, table, channels, clamp, out)
 
 
 @jitable
@@ -313,9 +347,8 @@ def select(
             start = origin + rows[i] * row_length
             if doubles:
                 for j in range(row_length):
-                    out[at(position + 2 * j)] = out[at(position + 2 * j + 1)] = x[
-                        at(start + j)
-                    ]
+                    pixel = x[at(start + j)]
+                    out[at(position + 2 * j)] = out[at(position + 2 * j + 1)] = pixel
             elif i and rows[i] == rows[i - 1]:
                 for j in range(position, position + width):
                     out[at(j)] = out[at(j - width)]
