@@ -6,7 +6,7 @@ same form. So a window can be put together from parts that its neighbours share,
 one axis at a time.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import add
 
@@ -110,19 +110,15 @@ def _merge_leading(xp: Namespace, axis: int, count: int, group: Group) -> Group:
 
 def _slide(xp: Namespace, group: Group, axis: int, size: int) -> Group:
     """Merge every run of ``size`` groups along an axis, in ``log(size)`` passes."""
-    if size == 1:
-        return group
     # A long run is `GROWTH` shorter runs end to end, and a few single groups
     span = size // GROWTH if size > MAX_PARTS else 1
-    length = group[0].shape[axis] - size + 1
-
-    def merge(spans: Group, singles: Group) -> Group:
-        spanned = min(GROWTH * span, size)
-        parts = [(spans, start) for start in range(0, spanned, span)]
-        parts += [(singles, start) for start in range(spanned, size)]
-        return _merge(xp, [_section(xp, g, axis, start, length) for g, start in parts])
-
-    return xp.one_pass(merge, _slide(xp, group, axis, span), group)  # type: ignore[no-any-return]
+    spans = group
+    if span > 1:
+        spans = xp.one_pass(lambda group: _slide(xp, group, axis, span), group)
+    spanned, length = min(GROWTH * span, size), group[0].shape[axis] - size + 1
+    parts = [(spans, start) for start in range(0, spanned, span)]
+    parts += [(group, start) for start in range(spanned, size)]
+    return _merge(xp, [_section(xp, g, axis, start, length) for g, start in parts])
 
 
 class _Blocks:
@@ -143,21 +139,26 @@ class _Blocks:
         padded = _section(xp, pixels, axis, -self.lead, lengths[0] * lengths[1])
         return tuple(reshape_axis(a, axis, axis, lengths) for a in padded)
 
-    def pool(self, xp: Namespace, pixels: Group) -> Group:
-        """The group of each window."""
+    def pool(self, xp: Namespace, read: Callable[..., Group], *arrays: Array) -> Group:
+        """The group of each window, where ``read(*arrays)`` gives that of each pixel.
+
+        Each pass reads them anew, so that a compiler need not store them.
+        """
         axis, outputs = self.axis, self.windows.output_length
 
-        def merged(count: int, start: int, length: int, pixels: Group) -> Group:
-            blocks = _merge_leading(xp, axis, count, self.split(xp, pixels))
+        def merged(count: int, start: int, length: int, *arrays: Array) -> Group:
+            blocks = _merge_leading(xp, axis, count, self.split(xp, read(*arrays)))
             return _section(xp, blocks, axis, start - self.skipped, length)
+
+        def with_rest(parts: list[Group], *arrays: Array) -> Group:
+            return _merge(xp, [*parts, merged(self.rest, self.whole, outputs, *arrays)])
 
         parts = []
         if self.whole:
             whole = partial(merged, self.windows.stride, 0, outputs + self.whole - 1)
-            parts.append(_slide(xp, xp.one_pass(whole, pixels), axis, self.whole))
-        if self.rest:
-            parts.append(merged(self.rest, self.whole, outputs, pixels))
-        return xp.one_pass(partial(_merge, xp), parts) if self.rest else parts[0]
+            blocks = xp.one_pass(whole, *arrays)
+            parts.append(_slide(xp, blocks, axis, self.whole))
+        return xp.one_pass(with_rest, parts, *arrays) if self.rest else parts[0]
 
     def spread(self, xp: Namespace, keys: Array, best: Array, shares: Array) -> Array:
         """Give each pixel the shares of the windows for whose maximum it ties.
@@ -194,9 +195,18 @@ def _passes(windows: Sequence[Windows], axes: Sequence[int]) -> list[_Blocks]:
     )
 
 
-def _ones(xp: Namespace, windows: Sequence[Windows], keys: Array) -> Array:
-    area = windows[0].size * windows[1].size
-    return xp.cast(xp.ones_like(keys), "int32" if area < 2**31 else "int64")
+def _as_group(*arrays: Array) -> Group:
+    return arrays
+
+
+def _counted(
+    xp: Namespace, windows: Sequence[Windows], x: Array, *values: Array
+) -> Group:
+    """Each pixel as a group of one, with its count first among the sums."""
+    keys, area = tie_keys(xp, x), windows[0].size * windows[1].size
+    dtype = "int16" if area < 2**15 else "int32" if area < 2**31 else "int64"
+    sums = (xp.cast(v, xp.sum_dtype(dtype_of(v))) for v in values)
+    return keys, xp.cast(xp.ones_like(keys), dtype), *sums
 
 
 def _per_tie(xp: Namespace, values: Array, count: Array) -> Array:
@@ -208,7 +218,8 @@ def max_pool(
     xp: Namespace, windows: Sequence[Windows], axes: Sequence[int], x: Array
 ) -> Array:
     first, second = _passes(windows, axes)
-    [best] = second.pool(xp, first.pool(xp, (to_keys(xp, x),)))
+    lines = first.pool(xp, lambda x: (to_keys(xp, x),), x)
+    [best] = second.pool(xp, _as_group, *lines)
     return from_keys(xp, best, dtype_of(x))
 
 
@@ -216,9 +227,8 @@ def pushforward(
     xp: Namespace, windows: Sequence[Windows], axes: Sequence[int], x: Array, v: Array
 ) -> Array:
     first, second = _passes(windows, axes)
-    keys, wide = tie_keys(xp, x), xp.cast(v, xp.sum_dtype(dtype_of(v)))
-    pixels = (keys, _ones(xp, windows, keys), wide)
-    _, count, total = second.pool(xp, first.pool(xp, pixels))
+    lines = first.pool(xp, partial(_counted, xp, windows), x, v)
+    _, count, total = second.pool(xp, _as_group, *lines)
     return xp.cast(_per_tie(xp, total, count), dtype_of(v))
 
 
@@ -226,9 +236,12 @@ def pullback(
     xp: Namespace, windows: Sequence[Windows], axes: Sequence[int], x: Array, g: Array
 ) -> Array:
     first, second = _passes(windows, axes)
-    keys = tie_keys(xp, x)
-    lines = first.pool(xp, (keys, _ones(xp, windows, keys)))
-    best, count = second.pool(xp, lines)
+    lines = first.pool(xp, partial(_counted, xp, windows), x)
+    best, count = second.pool(xp, _as_group, *lines)
     shares = xp.one_pass(partial(_per_tie, xp), g, count)
     shares = xp.one_pass(partial(second.spread, xp), lines[0], best, shares)
-    return xp.cast(first.spread(xp, keys, lines[0], shares), dtype_of(g))
+
+    def to_pixels(x: Array, best: Array, shares: Array) -> Array:
+        return xp.cast(first.spread(xp, tie_keys(xp, x), best, shares), dtype_of(g))
+
+    return xp.one_pass(to_pixels, x, lines[0], shares)

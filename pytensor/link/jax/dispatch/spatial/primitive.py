@@ -67,7 +67,7 @@ class CPUNamespace(JAXNamespace):
     def one_pass(self, function: Callable, *arrays: Any) -> Any:
         # Here JAX up to 0.10 drops barriers before it fuses, but keeps a conditional
         always = lax.optimization_barrier(jnp.array(True))
-        function = jax.jit(function, inline=True)  # So that it is traced only once
+        function = jax.jit(function)  # So that both branches share one copy
 
         def never(*arrays: Any) -> Any:
             return jax.tree.map(jnp.zeros_like, function(*arrays))

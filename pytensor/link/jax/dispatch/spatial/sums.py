@@ -78,14 +78,21 @@ def _period(band: Band) -> tuple[int, int]:
     return band.column_step // common, band.row_step // common
 
 
-def _per_period(function: Callable, start: int, stop: int, edge: int) -> np.ndarray:
+def _per_period(function: Callable, start: int, stop: int, edge: int) -> Array:
     """Tabulate a function that varies only near the ends. If not even there, a scalar."""
     periods = np.arange(start, min(start + 2 * edge + 1, stop))
     periods[edge + 1 :] += stop - start - len(periods)
     table = np.broadcast_to(function(periods), periods.shape)
     if (table == table[0]).all():
         return np.asarray(table[0])
-    return table.repeat(np.diff(periods, append=stop))
+    if stop - start <= LONG_TABLE:
+        return table.repeat(np.diff(periods, append=stop))
+    # The barrier keeps XLA from folding this into a long constant after all
+    short, i = (
+        lax.optimization_barrier(jnp.asarray(table)),
+        jnp.arange(stop - start, dtype="int32"),
+    )
+    return short[jnp.minimum(i, edge) + jnp.maximum(i - (stop - start - edge - 1), 0)]
 
 
 def _by_slices(

@@ -64,11 +64,16 @@ def _from_key(key: Any, like: Any) -> Callable:
     dtype = as_dtype(like.dtype)
     limits = key_range(dtype)
     key_type, pixel_type = limits.dtype.type, dtype.type
-    if dtype.kind == "b":
-        return lambda key, like: key > 0
+    offset = key_type(limits.min if dtype.kind == "u" else 0)
+
+    def to_bool(key: Any, like: Any) -> Any:
+        return key > 0
+
+    def to_integer(key: Any, like: Any) -> Any:
+        return pixel_type(key ^ offset)
+
     if dtype.kind != "f":
-        offset = key_type(limits.min if dtype.kind == "u" else 0)
-        return lambda key, like: pixel_type(key ^ offset)
+        return to_bool if dtype.kind == "b" else to_integer
 
     greatest, sign_shift = key_type(limits.max), limits.bits - 1
     lowest = np.array(-np.inf, dtype).view(key_type)[()] ^ greatest

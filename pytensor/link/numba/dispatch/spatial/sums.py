@@ -37,6 +37,8 @@ from pytensor.tensor.spatial.taps import (
 # With up to this many taps and channels, a row is resampled through a table of elements
 TABLE_TAPS = 4
 TABLE_CHANNELS = 7
+# Longer rows are resampled in tiles of this many outputs, which keeps the tables short
+TILE = 2**16
 # The columns of `Taps.spans`
 FIRST, COUNT, START, PADDED = 0, 1, 2, 3
 
@@ -50,6 +52,7 @@ class Taps(NamedTuple):
     the zeros.
     """
 
+    skipped: int
     pixels: int
     most: int
     step: int
@@ -58,29 +61,35 @@ class Taps(NamedTuple):
 
 
 @jitable
-def _taps(sampling: Sampling) -> Taps:
-    band, means = matrix_band(sampling), sampling.band.rows
+def _taps(sampling: Sampling, start: int, stop: int) -> Taps:
+    """The taps of some outputs. Unless that is all, pixels count from the first they use."""
+    band, transposed = matrix_band(sampling), sampling.transposed
+    skipped, pixels = 0, band.columns
+    if stop - start < band.rows:
+        skipped = min(footprint(band, start)[0], band.columns - 1)
+        first, count = footprint(band, stop - 1)
+        pixels = min(max(first + count, skipped + 1), band.columns) - skipped
+
     room, most = most_taps(band), 0
-    has_zeros = (
-        sampling.zeros_before + sampling.zeros_after > 0 and not sampling.transposed
-    )
-    spans = np.empty((band.rows, 4), np.int64)
-    weights = np.empty(band.rows * room if sampling.triangular else means)
-    for i in range(band.rows):
-        first, count = footprint(band, i)
-        start = first if sampling.transposed else i
+    has_zeros = sampling.zeros_before + sampling.zeros_after > 0 and not transposed
+    means = pixels if transposed else stop - start
+    spans = np.empty((stop - start, 4), np.int64)
+    weights = np.empty(len(spans) * room if sampling.triangular else means)
+    for i in range(len(spans)):
+        first, count = footprint(band, start + i)
+        slot = first - skipped if transposed else i
         if sampling.triangular:
-            start = i * room
+            slot = i * room
             for tap in range(count):
-                weights[start + tap] = weight(sampling, i, first + tap)
-        padded = has_zeros and divisor(sampling, i) > count
-        spans[i, FIRST], spans[i, COUNT] = first, count
-        spans[i, START], spans[i, PADDED] = start, padded
+                weights[slot + tap] = weight(sampling, start + i, first + tap)
+        padded = has_zeros and divisor(sampling, start + i) > count
+        spans[i, FIRST], spans[i, COUNT] = first - skipped, count
+        spans[i, START], spans[i, PADDED] = slot, padded
         most = max(most, count + 2 * padded)
     for i in range(0 if sampling.triangular else means):
-        weights[i] = 1 / divisor(sampling, i)
-    step = 1 if sampling.triangular or sampling.transposed else 0
-    return Taps(band.columns, most, step, spans, weights)
+        weights[i] = 1 / divisor(sampling, i + (skipped if transposed else start))
+    step = 1 if sampling.triangular or transposed else 0
+    return Taps(skipped, pixels, most, step, spans, weights)
 
 
 @jitable
@@ -312,18 +321,46 @@ def _height_first(
             position += width
 
 
+@jitable
+def _copy_runs(
+    source: np.ndarray,
+    start: int,
+    step: int,
+    target: np.ndarray,
+    place: int,
+    pitch: int,
+    length: int,
+) -> None:
+    for run in range(len(source) // step):
+        for i in range(length):
+            target[at(place + run * pitch + i)] = source[at(start + run * step + i)]
+
+
 def resample(
     x: np.ndarray, samplings: tuple, channels: int, clamp: bool | None, out: np.ndarray
 ) -> None:
     """``clamp`` is `True` to keep means within their pixels, or `None` to compile none."""
-    rows, cols = _taps(samplings[0]), _taps(samplings[1])
-    table = _element_table(cols, channels, clamp)
-    if rows.most <= 2 and cols.most <= 2 and len(table[0]) == 0:
-        _by_squares(x, rows, cols, channels, clamp, out)
-    elif rows.most <= 2 and len(rows.spans) > rows.pixels:
-        _width_first(x, rows, cols, table, channels, clamp, out)
-    else:
-        _height_first(x, rows, cols, table, channels, clamp, out)
+    rows = _taps(samplings[0], 0, matrix_band(samplings[0]).rows)
+    band = matrix_band(samplings[1])
+    row_length, width = band.columns * channels, band.rows * channels
+    for start in range(0, band.rows, TILE):
+        cols = _taps(samplings[1], start, min(start + TILE, band.rows))
+        taken, made = cols.pixels * channels, len(cols.spans) * channels
+        source, target = x, out
+        if made < width:
+            source = np.empty(len(x) // row_length * taken, x.dtype)
+            target = np.empty(len(out) // width * made, out.dtype)
+            _copy_runs(x, cols.skipped * channels, row_length, source, 0, taken, taken)
+
+        table = _element_table(cols, channels, clamp)
+        if rows.most <= 2 and cols.most <= 2 and len(table[0]) == 0:
+            _by_squares(source, rows, cols, channels, clamp, target)
+        elif rows.most <= 2 and len(rows.spans) > rows.pixels:
+            _width_first(source, rows, cols, table, channels, clamp, target)
+        else:
+            _height_first(source, rows, cols, table, channels, clamp, target)
+        if made < width:
+            _copy_runs(target, 0, made, out, start * channels, width, made)
 
 
 @jitable
