@@ -335,3 +335,12 @@ def test_computed_input_loses_no_gradient(name, default_backend):
     check_computed_input(
         *layer_and_shape(name), lambda a, b: a * b + a * a, default_backend
     )
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_equal_weights_do_not_overflow(transposed):
+    """XLA must not add two huge pixels before it halves them."""
+    x = pt.dmatrix("x")
+    data = np.tile([1, 0.5], (2, 2)) * np.finfo("float64").max
+    out = resize(x.T if transposed else x, 0.5, "linear").eval({x: data}, mode="JAX")
+    np.testing.assert_allclose(out, 0.75 * np.finfo("float64").max, rtol=1e-15)

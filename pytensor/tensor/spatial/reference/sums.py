@@ -54,8 +54,10 @@ def clamp(
     xp: Namespace, total: Array, least: Array, greatest: Array, padded: Array
 ) -> Array:
     """Keep a mean within its pixels, or towards zero from them where it is ``padded``."""
-    total = xp.where((total < least) & ~(padded & (total >= 0)), least, total)
-    return xp.where((total > greatest) & ~(padded & (total <= 0)), greatest, total)
+    least = xp.where(padded & ~(least <= 0), 0, least)
+    greatest = xp.where(padded & ~(greatest >= 0), 0, greatest)
+    # The total is read once: XLA may compute it for each read, and round it differently
+    return xp.minimum(xp.maximum(total, least), greatest)
 
 
 def is_padded(sampling: Sampling, outputs: np.ndarray) -> np.ndarray:

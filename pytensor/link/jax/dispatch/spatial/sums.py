@@ -45,6 +45,14 @@ MAX_GROWTH = 4
 LONG_TABLE = 2**16
 
 
+def _sign(tap: int) -> int:
+    """Every term after the first is negated, and then subtracted.
+
+    XLA would turn ``a * 0.5 + b * 0.5`` into ``(a + b) * 0.5``, which can overflow.
+    """
+    return -1 if tap else 1
+
+
 def _by_gathers(
     xp: JAXNamespace, sampling: Sampling, axis: int, dtype: str, clamped: bool, x: Array
 ) -> Array:
@@ -62,10 +70,11 @@ def _by_gathers(
         weights, used = weights * np.where(count == 1, 0.5, 1), used[[0, 0]]
 
     values = [xp.take(x, index, axis).astype(dtype) for index in pixels]
-    terms = [v * along(w.astype(dtype), axis) for v, w in zip(values, weights)]
+    factors = [along(_sign(t) * w.astype(dtype), axis) for t, w in enumerate(weights)]
+    terms = [v * factor for v, factor in zip(values, factors)]
     if not used.all():
         terms = [jnp.where(along(u, axis), term, 0) for term, u in zip(terms, used)]
-    total = reduce(jnp.add, terms)
+    total = reduce(jnp.subtract, terms)
     if not clamped:
         return total
     least, greatest = reduce(jnp.minimum, values), reduce(jnp.maximum, values)
@@ -124,7 +133,8 @@ def _by_slices(
                     end,
                     edge,
                 )
-                taps.append((begin, values, along(weights.astype(dtype), axis)))
+                factor = along(_sign(len(taps)) * weights.astype(dtype), axis)
+                taps.append((begin, values, factor))
         if not taps:
             return section(xp, x.astype(dtype), axis, band.columns, periods)
 
@@ -137,7 +147,7 @@ def _by_slices(
                 ),
             )
 
-        total = merged(jnp.add, [values * weights for _, values, weights in taps], 0)
+        total = merged(jnp.subtract, [values * factor for _, values, factor in taps], 0)
         if not clamped:
             return total
         pixels = [values for _, values, _ in taps]
