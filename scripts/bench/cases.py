@@ -56,12 +56,14 @@ CASES = [
     Case("frame", (1, 3, 1080, 1920), Resizing(0.4, "linear")),
 ]
 
+EVERY_PEER = ("plain JAX", "PyTorch", "PyTorch, last", "ONNX Runtime")
+
 # Outside the means: whether the cost follows the arrays, and not the window or the scale
 EXTRAS = [
     Case("global-7", (32, 512, 7, 7), Pooling(7, 7, 0)),
     Case("global-56", (8, 64, 56, 56), Pooling(56, 56, 0)),
     Case("dilate-31", (1, 1, 512, 512), Pooling(31, 1, 15)),
-    Case("dilate-201", (1, 1, 512, 512), Pooling(201, 1, 100), ("plain JAX",)),
+    Case("dilate-201", (1, 1, 512, 512), Pooling(201, 1, 100), EVERY_PEER),
     Case("up-8", (2, 19, 64, 64), Resizing(8, "linear")),
     Case("average", (8, 64, 112, 112), Pooling(2, 2, 0, "average")),
     Case("signal-10", (1, 1, 1, 10**6), Pooling((1, 10), (1, 10), 0)),

@@ -22,6 +22,7 @@ def ratios(rows: list[Row], peers: dict[str, Peer]) -> dict[str, dict[str, float
             row.name: min(row.peers[name] for name in both)
             / min(row.ours, row.ours_last)
             for row in rows
+            if both[0] in row.peers
         }
     for name, peer in peers.items():
         columns[name] = {

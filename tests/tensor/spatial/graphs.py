@@ -215,8 +215,10 @@ def check_graphs(mode, layer, core_ndim, graphs=GRAPHS):
             err_msg=graph.__name__,
         )
     for graph in KERNELS.keys() & graphs:
-        rewritten = zip(cases, fn.maker.fgraph.outputs, strict=True)
-        counts = [count_kernels(out) for case, out in rewritten if case[0] is graph]
+        # Rewritten apart, since fusion would join these outputs to those of other graphs
+        outputs = [out for case, out, _ in cases if case is graph]
+        alone = pytensor.function([s.x], outputs, mode=mode, on_unused_input="ignore")
+        counts = [count_kernels(out) for out in alone.maker.fgraph.outputs]
         assert counts == KERNELS[graph], graph.__name__
 
 
