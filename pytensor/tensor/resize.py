@@ -211,8 +211,12 @@ class Resize(BaseResize):
         return sums.select(xp, samplings, self.axes, x)
 
     def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
-        lengths = [*self.size_of(shapes[0]), *size_entries(node.inputs[1:])]
-        return [self.with_size(shapes[0], OutputSize(self).make_node(*lengths).outputs)]
+        size = size_entries(node.inputs[1:])
+        checked = size and size[0].owner and isinstance(size[0].owner.op, OutputSize)
+        # Checking a size again would hide from rewrites that two shapes are equal
+        if not (checked and size == size[0].owner.outputs):
+            size = OutputSize(self).make_node(*self.size_of(shapes[0]), *size).outputs
+        return [self.with_size(shapes[0], size)]
 
     def pullback(
         self,

@@ -105,8 +105,10 @@ def test_an_edit_changes_numbas_cache_key(tmp_path):
     """No kernel compiled before an edit to its source or geometry is used after it."""
     code = """
     from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
+    from pytensor.link.numba.dispatch.spatial import linking
     from pytensor.tensor.spatial import OutputSize
 
+    linking._compile = lambda *args: None  # Only the keys are wanted
     x = pt.tensor3()
     pooled, averaged, resized = pool_2d(x, 2), pool_2d(x, 2, mode="average"), resize(x, 2)
     for name, out in [("max", pooled), ("average", averaged), ("resize", resized)]:
