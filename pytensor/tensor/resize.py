@@ -11,11 +11,14 @@ import numpy as np
 from pytensor.configdefaults import config
 from pytensor.gradient import DisconnectedType, disconnected_type
 from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import OutputStorageType
 from pytensor.graph.replace import _vectorize_node
+from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import MakeVector, as_tensor_variable, zeros_like
 from pytensor.tensor.math import eq
+from pytensor.tensor.rewriting.basic import register_canonicalize, register_specialize
 from pytensor.tensor.spatial import scales
 from pytensor.tensor.spatial.arguments import (
     CHANNELS_FIRST,
@@ -211,12 +214,8 @@ class Resize(BaseResize):
         return sums.select(xp, samplings, self.axes, x)
 
     def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
-        size = size_entries(node.inputs[1:])
-        checked = size and size[0].owner and isinstance(size[0].owner.op, OutputSize)
-        # Checking a size again would hide from rewrites that two shapes are equal
-        if not (checked and size == size[0].owner.outputs):
-            size = OutputSize(self).make_node(*self.size_of(shapes[0]), *size).outputs
-        return [self.with_size(shapes[0], size)]
+        lengths = [*self.size_of(shapes[0]), *size_entries(node.inputs[1:])]
+        return [self.with_size(shapes[0], OutputSize(self).make_node(*lengths).outputs)]
 
     def pullback(
         self,
@@ -293,6 +292,20 @@ class ResizeGrad(BaseResize):
 
 
 _vectorize_node.register(BaseResize, vectorize_image)
+
+
+@register_canonicalize
+@register_specialize
+@node_rewriter([OutputSize])
+def local_size_checked_twice(fgraph: FunctionGraph, node: Apply) -> list | None:
+    """A requested size needs no second check, which would hide that two shapes are equal."""
+    if not isinstance(node.op.op, Resize) or node.op.op.scale_factor:
+        return None
+    size = node.inputs[2:]
+    source = size[0].owner
+    if source and isinstance(source.op, OutputSize) and size == source.outputs:
+        return size
+    return None
 
 
 def _as_size(size: Any) -> list[Any]:

@@ -94,7 +94,10 @@ def check_computed_input(layer, shape, compute, default_backend):
         mock.patch("jax.default_backend", return_value=default_backend),
     ):
         options = dict(mode="JAX", on_unused_input="ignore")
-        alone = pytensor.function([a, b], grad, **options)(*data)
+        fn = pytensor.function([a, b], grad, **options)
+        # XLA does not copy every input that it could, so look for what forbids it too
+        assert "stablehlo.case" in fn.vm.jit_fn.lower(*data).as_text()
+        alone = fn(*data)
         computed, beside = pytensor.function([a, b], [inner, grad], **options)(*data)
     np.testing.assert_allclose(np.sum(alone), cotangent.sum(), rtol=1e-5)
     _, expected = value_and_gradient(layer, PLAIN)(np.asarray(computed), cotangent)
