@@ -118,7 +118,7 @@ def _by_slices(
         position, stop = output * band.row_step, -((output - band.rows) // period)
         first = -(-(position + band.low) // band.column_step)
         last = (position + band.high) // band.column_step
-        taps = []
+        taps: list[tuple[int, Array, Array]] = []
         for pixel in range(first, last + 1):
             begin = max(-(pixel // advance), 0)
             end = min(-((pixel - band.columns) // advance), stop)
