@@ -58,8 +58,9 @@ def images(draw, backend, smallest, dtypes, kinds):
     usual = [(-2, -1), CHANNELS_LAST][: ndim - 1]
     any_two = st.permutations(range(ndim)).map(lambda order: tuple(order[:2]))
     axes = draw(st.sampled_from(usual) | any_two)
-    # PyTorch's linker takes no negative stride
-    layouts = [f for f in LAYOUTS if (backend, f) != ("PYTORCH", reversed_rows)]
+    # The linkers of PyTorch and MLX refuse some arrays with a negative stride
+    refused = reversed_rows if backend in ("PYTORCH", "MLX") else None
+    layouts = [f for f in LAYOUTS if f is not refused]
     layout = draw(st.sampled_from([np.copy, *layouts]))
     arrays = []
     for kind in kinds if np.dtype(dtype).kind == "f" else ["special"] * 3:

@@ -100,11 +100,13 @@ def _weigh(
     return total
 
 
-def _in_pieces(xp: Namespace, kernel: Callable, length: int, axis: int) -> Array:
+def _in_pieces(
+    xp: Namespace, kernel: Callable, length: int, axis: int, step: int = PIECE
+) -> Array:
     """Join ``kernel(outputs)`` over the outputs of an axis, to keep its tables short."""
     pieces = [
-        kernel(np.arange(start, min(start + PIECE, length)))
-        for start in range(0, length, PIECE)
+        kernel(np.arange(start, min(start + step, length)))
+        for start in range(0, length, step)
     ]
     return pieces[0] if len(pieces) == 1 else xp.concatenate(pieces, axis=axis)
 
@@ -123,7 +125,8 @@ def resample(
     with np.errstate(invalid="ignore", over="ignore"):
         for sampling, axis in passes(samplings, axes):
             kernel = partial(_weigh, xp, sampling, axis, dtype, x)
-            x = _in_pieces(xp, kernel, matrix_band(sampling).rows, axis)
+            step = max(PIECE * x.shape[axis] // prod(x.shape), 1)
+            x = _in_pieces(xp, kernel, matrix_band(sampling).rows, axis, step)
         return xp.cast(x, dtype)
 
 
