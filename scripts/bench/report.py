@@ -42,7 +42,7 @@ def table(rows: list[Row], peers: dict[str, Peer]) -> str:
         gains = [
             f"{c[row.name]:.2f}x" if row.name in c else "" for c in columns.values()
         ]
-        lines.append([row.name, *(f"{t:.2f}" for t in times), *gains])
+        lines.append([row.name, *(f"{t:.3g}" for t in times), *gains])
     for label, summary in ("Geometric mean", geometric_mean), ("Lowest", min):
         summaries = [f"{summary(c.values()):.2f}x" for c in columns.values()]
         lines.append([label, "", "", "", "", *summaries])
