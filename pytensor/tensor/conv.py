@@ -38,6 +38,9 @@ from pytensor.tensor.spatial.size import (
     unbatch,
 )
 from pytensor.tensor.spatial.sweeps import (
+    IMAGE,
+    KERNEL,
+    OUTPUT,
     Layer,
     check_channels,
     check_divisible,
@@ -54,9 +57,6 @@ if TYPE_CHECKING:
     from pytensor.tensor import TensorLike
 
 Related = TypeVar("Related", bound="BaseConv")
-
-# The three arrays of a convolution. Each Op takes two of them and gives the third.
-IMAGE, KERNEL, OUTPUT = range(3)
 
 
 def _as_operand(role: int, value: "TensorLike") -> TensorVariable:

@@ -6,6 +6,10 @@ from pytensor.tensor.spatial.size import SizeError, checked_area, checked_length
 from pytensor.tensor.spatial.windows import WindowRule, lay_windows
 
 
+# The three arrays of a convolution. Each Op takes two of them and gives the third.
+IMAGE, KERNEL, OUTPUT = range(3)
+
+
 class Sweep(NamedTuple):
     """The kernel's path along one axis.
 

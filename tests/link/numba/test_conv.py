@@ -1,12 +1,7 @@
-from functools import cache
-
-import numpy as np
 import pytest
 
 import pytensor
 import pytensor.tensor as pt
-from pytensor.tensor.conv import Conv, ConvInputGrad, ConvKernelGrad
-from pytensor.tensor.spatial.sweeps import image_shape, kernel_shape, output_shape
 from tests.tensor.conv_checks import (
     CASES,
     FIRST,
@@ -23,75 +18,45 @@ from tests.tensor.conv_checks import (
 )
 
 
-numba = pytest.importorskip("numba")
-from pytensor.link.numba.dispatch import conv
+pytest.importorskip("numba")
+from pytensor.link.numba.dispatch.spatial.patches import MIN_STRIP_PIXELS, STRIP_SIZE
+from tests.link.numba.shared_kernels import SHARED_KERNELS
 
 
 pytestmark = pytest.mark.filterwarnings("error:Numba will use object mode")
 
 
-@cache
-def compiled_kernel(channels_last, result):
-    return numba.njit(conv._kernel(channels_last, result, True), error_model="numpy")
-
-
-@pytest.fixture
-def kernels(monkeypatch):
-    """A mode in which the Ops run Numba's kernels from Python.
-
-    Numba takes seconds for each graph, but the kernels take their geometry at run time.
-    """
-
-    def run(op, layer, *operands):
-        batch = len(operands[0])
-        shapes = (
-            image_shape(layer, batch),
-            kernel_shape(layer),
-            output_shape(layer, batch),
-        )
-        arrays = [np.zeros(shape, operands[0].dtype) for shape in shapes]
-        for role, operand in zip(op.roles, operands, strict=False):
-            arrays[role][...] = operand
-        kernel = compiled_kernel(layer.channels_last, op.roles[2])
-        kernel(layer, batch, *(array.ravel() for array in arrays))
-        return arrays[op.roles[2]]
-
-    for op_type in (Conv, ConvInputGrad, ConvKernelGrad):
-        monkeypatch.setattr(op_type, "reference", run)
-    return "FAST_COMPILE"
-
-
 @pytest.mark.parametrize("axes", LAYOUTS)
 @pytest.mark.parametrize("name", CASES)
-def test_against_brute_force(kernels, name, axes):
+def test_against_brute_force(name, axes):
     """Every kind of layer gives brute force's value and gradients."""
-    check_shapes(kernels, axes, **CASES[name] | dict(dtype="float32"))
+    check_shapes(SHARED_KERNELS, axes, **CASES[name] | dict(dtype="float32"))
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_random_layers(kernels, seed):
+def test_random_layers(seed):
     """So do layers that nobody chose."""
-    check_shapes(kernels, (FIRST, LAST)[seed % 2], **random_case(seed, 6))
+    check_shapes(SHARED_KERNELS, (FIRST, LAST)[seed % 2], **random_case(seed, 6))
 
 
 @pytest.mark.parametrize("axes", LAYOUTS)
-def test_several_strips(kernels, axes):
+def test_several_strips(axes):
     """Strips that end in the middle of a row join up."""
     shapes = [((2, 64, 25, 47), (4, 32, 2, 2))]
-    assert 25 * 23 > max(conv.STRIP_SIZE // (32 * 2 * 2), conv.MIN_STRIP_PIXELS)
-    check_shapes(kernels, axes, shapes, stride=(1, 2), padding=((0, 1), (1, 0)))
+    assert 25 * 23 > max(STRIP_SIZE // (32 * 2 * 2), MIN_STRIP_PIXELS)
+    check_shapes(SHARED_KERNELS, axes, shapes, stride=(1, 2), padding=((0, 1), (1, 0)))
 
 
 @pytest.mark.parametrize("axes", LAYOUTS)
-def test_non_finite_pixels(kernels, axes):
+def test_non_finite_pixels(axes):
     """NaN and inf reach only the outputs that read them."""
-    check_non_finite_pixels(kernels, axes)
+    check_non_finite_pixels(SHARED_KERNELS, axes)
 
 
 @pytest.mark.parametrize("axes", LAYOUTS)
-def test_scratch_memory(kernels, axes):
+def test_scratch_memory(axes):
     """Scratch memory is bounded for a large image, a long row and a long batch."""
-    check_scratch_memory(kernels, axes)
+    check_scratch_memory(SHARED_KERNELS, axes)
 
 
 def test_whole_graph():

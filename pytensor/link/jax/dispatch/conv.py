@@ -12,8 +12,11 @@ from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch.basic import jax_funcify
 from pytensor.link.jax.dispatch.spatial import as_declared, concrete
 from pytensor.link.jax.dispatch.spatial.primitive import CPUNamespace
-from pytensor.tensor.conv import IMAGE, KERNEL, OUTPUT, BaseConv
+from pytensor.tensor.conv import BaseConv
 from pytensor.tensor.spatial.sweeps import (
+    IMAGE,
+    KERNEL,
+    OUTPUT,
     Layer,
     Sweep,
     image_shape,

@@ -7,8 +7,14 @@ import mlx.core as mx
 from pytensor.graph.basic import Apply
 from pytensor.link.mlx.dispatch.basic import convert_dtype_to_mlx, mlx_funcify
 from pytensor.link.mlx.dispatch.spatial import known
-from pytensor.tensor.conv import IMAGE, KERNEL, OUTPUT, BaseConv
-from pytensor.tensor.spatial.sweeps import Layer, transposed_padding
+from pytensor.tensor.conv import BaseConv
+from pytensor.tensor.spatial.sweeps import (
+    IMAGE,
+    KERNEL,
+    OUTPUT,
+    Layer,
+    transposed_padding,
+)
 
 
 def _to_mlx(layer: Layer, x: mx.array) -> mx.array:

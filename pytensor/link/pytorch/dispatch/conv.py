@@ -10,9 +10,16 @@ from torch.nn.grad import conv2d_input, conv2d_weight
 from pytensor.graph.basic import Apply
 from pytensor.link.pytorch.dispatch.basic import pytorch_funcify
 from pytensor.link.pytorch.dispatch.spatial import TorchNamespace, eager
-from pytensor.tensor.conv import IMAGE, KERNEL, OUTPUT, BaseConv
+from pytensor.tensor.conv import BaseConv
 from pytensor.tensor.spatial.reference.namespace import section
-from pytensor.tensor.spatial.sweeps import Layer, Sweep, kernel_shape
+from pytensor.tensor.spatial.sweeps import (
+    IMAGE,
+    KERNEL,
+    OUTPUT,
+    Layer,
+    Sweep,
+    kernel_shape,
+)
 
 
 def _is_even(sweep: Sweep) -> bool:
