@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from pytensor.link.jax.dispatch.spatial import planes
 from pytensor.link.jax.dispatch.spatial.primitive import JAXNamespace
 from pytensor.tensor.spatial.reference import maxima as plain
 from pytensor.tensor.spatial.reference.namespace import (
@@ -280,6 +281,8 @@ def _pullback_by_axes(
 def kernels(windows: Sequence[Windows], dtype: str) -> tuple[Callable, Callable]:
     """The functions for the value and for the pullback that suit some windows."""
     rows, cols = windows
+    if planes.suits(rows, cols):
+        return planes.max_pool, planes.pullback
     if not (_is_small(rows) and _is_small(cols)):
         return plain.max_pool, plain.pullback
     # Padding would tie with an integer's lowest value
