@@ -160,6 +160,7 @@ HARD_CASES = {
         )
     },
     "average-float64": case("strided", "average", dtype="float64"),
+    "average-disjoint-float64": case("disjoint", "average", dtype="float64"),
     "average-channels-last": case("strided", "average", CHANNELS_LAST),
     "average-channels-last-whole-plane": case("whole-plane", "average", CHANNELS_LAST),
     "padded-average-uneven-padding": case("uneven-padding", "padded-average"),

@@ -25,7 +25,7 @@ from pytensor.tensor.spatial import OutputSize, size, taps, windows
 
 
 # No divisor here can be zero, and checking for it keeps loops from being vectorised
-jitable = register_jitable(error_model="numpy")
+jitable = register_jitable(error_model="numpy", no_cfunc_wrapper=True)
 
 # Numba wraps a signed index around if it is negative, which also prevents vectorising
 at = np.uint64

@@ -219,39 +219,69 @@ def _gather(
 
 
 @jitable
+def _square(
+    x: np.ndarray, i: int, rows: tuple, cols: tuple, clamp: bool | None
+) -> float:
+    """The weighted sum of 2x2 elements. The pairs hold their offsets from ``i``."""
+    (top, bottom, s, t), (left, right, u, v) = rows, cols
+    a, b = np.float64(x[at(i + top + left)]), np.float64(x[at(i + top + right)])
+    c, d = np.float64(x[at(i + bottom + left)]), np.float64(x[at(i + bottom + right)])
+    above, below = u * a + v * b, u * c + v * d
+    if clamp is None:
+        return s * above + t * below  # type: ignore[no-any-return]
+    above, below = _between(above, a, b), _between(below, c, d)
+    return _between(s * above + t * below, above, below)  # type: ignore[no-any-return]
+
+
+@jitable
+def _halves(taps: Taps) -> bool:
+    """Whether each output ``i`` weighs pixels ``2 * i`` and ``2 * i + 1``, and all alike."""
+    for i in range(len(taps.spans)):
+        if taps.spans[i, COUNT] != 2 or taps.spans[i, FIRST] != 2 * i:
+            return False
+        if _pair(taps, i, 0)[2:] != (taps.weights[0], taps.weights[0]):
+            return False
+    return True
+
+
+@jitable
 def _by_squares(
     x: np.ndarray,
     rows: Taps,
     cols: Taps,
+    halves: bool,
     channels: int,
     clamp: bool | None,
     out: np.ndarray,
 ) -> None:
-    """For outputs that weigh 2x2 pixels at most, with the channels as the vector lanes."""
-    row_length, position = cols.pixels * channels, 0
+    """For outputs that weigh 2x2 pixels at most.
+
+    The vector lanes are the channels or, where a single channel is halved, the outputs.
+    """
+    row_length, width = cols.pixels * channels, len(cols.spans) * channels
+    position = -width
     for origin in range(0, len(x), rows.pixels * row_length):
         for i in range(len(rows.spans)):
+            position += width
+            if rows.spans[i, COUNT] == 0:
+                fill(out, position, position + width, 0.0)
+                continue
+            a, b, u, v = _pair(rows, i, 0)
+            down = origin + a * row_length, origin + b * row_length, u, v
+            if halves:
+                across = 0, 1, cols.weights[0], cols.weights[0]
+                for j in range(width):
+                    out[at(position + j)] = _square(x, 2 * j, down, across, clamp)
+                continue
             for j in range(len(cols.spans)):
-                if rows.spans[i, COUNT] == 0 or cols.spans[j, COUNT] == 0:
-                    fill(out, position, position + channels, 0.0)
-                    position += channels
+                place = position + j * channels
+                if cols.spans[j, COUNT] == 0:
+                    fill(out, place, place + channels, 0.0)
                     continue
-                top, bottom, s, t = _pair(rows, i, 0)
-                left, right, u, v = _pair(cols, j, 0)
-                top, bottom = origin + top * row_length, origin + bottom * row_length
-                left, right = left * channels, right * channels
+                a, b, u, v = _pair(cols, j, 0)
+                across = a * channels, b * channels, u, v
                 for k in range(channels):
-                    a = np.float64(x[at(top + left + k)])
-                    b = np.float64(x[at(top + right + k)])
-                    c = np.float64(x[at(bottom + left + k)])
-                    d = np.float64(x[at(bottom + right + k)])
-                    above, below = u * a + v * b, u * c + v * d
-                    total = s * above + t * below
-                    if clamp is not None:
-                        above, below = _between(above, a, b), _between(below, c, d)
-                        total = _between(s * above + t * below, above, below)
-                    out[at(position + k)] = total
-                position += channels
+                    out[at(place + k)] = _square(x, k, down, across, clamp)
 
 
 @jitable
@@ -353,8 +383,9 @@ def resample(
             _copy_runs(x, cols.skipped * channels, row_length, source, 0, taken, taken)
 
         table = _element_table(cols, channels, clamp)
-        if rows.most <= 2 and cols.most <= 2 and len(table[0]) == 0:
-            _by_squares(source, rows, cols, channels, clamp, target)
+        halves = channels == 1 and _halves(cols)
+        if rows.most <= 2 and cols.most <= 2 and (halves or len(table[0]) == 0):
+            _by_squares(source, rows, cols, halves, channels, clamp, target)
         elif rows.most <= 2 and len(rows.spans) > rows.pixels:
             _width_first(source, rows, cols, table, channels, clamp, target)
         else:
