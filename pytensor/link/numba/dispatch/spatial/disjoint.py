@@ -1,31 +1,50 @@
-"""Max pooling with large windows that do not overlap, straight from the image."""
+"""Max pooling with large windows that do not overlap, straight from the image.
+
+The vector lanes are the channels or, with one channel, the pixels of a window.
+"""
 
 from typing import Any
 
 import numpy as np
+from numba.extending import register_jitable
 
-from pytensor.link.numba.dispatch.spatial import at, fill, jitable
+from pytensor.link.numba.dispatch.spatial import at, fill, full, jitable
 from pytensor.link.numba.dispatch.spatial.keys import from_key, is_tie, to_key
+from pytensor.tensor.spatial.arguments import MAX_LENGTH
 from pytensor.tensor.spatial.windows import Windows, pixel_range
 
 
-@jitable
-def _runs(rows: Windows, cols: Windows, channels: int, window: int) -> tuple:
-    """A window as contiguous runs: the range of their starts, and their length."""
-    row, j = divmod(window, cols.output_length)
-    image, i = divmod(row, rows.output_length)
+# A call, and counting references to its arrays, would cost more than a short window
+per_window = register_jitable(
+    error_model="numpy", no_cfunc_wrapper=True, forceinline=True, _nrt=False
+)
+
+
+@per_window
+def _runs(rows: Windows, cols: Windows, channels: int, place: tuple) -> tuple:
+    """A window as contiguous runs: the range of their starts, and their length.
+
+    The pixels of a run can be counted in 32 bits.
+    """
+    image, i, j = place
     (top, bottom), (left, right) = pixel_range(rows, i), pixel_range(cols, j)
-    step = cols.input_length * channels
+    step, area = cols.input_length * channels, (bottom - top) * (right - left)
     start = (image * rows.input_length + top) * step + left * channels
-    if right - left == cols.input_length or right == left:
-        return start, start + 1, 1, (bottom - top) * (right - left) * channels
+    if area == 0 or (right - left == cols.input_length and area <= MAX_LENGTH):
+        return start, start + 1, 1, area * channels
     return start, start + (bottom - top) * step, step, (right - left) * channels
 
 
-# In each of these the vector lanes are the channels or, with one channel, the pixels
+@per_window
+def _next(rows: Windows, cols: Windows, place: tuple) -> tuple:
+    """The image, row and column of the next window."""
+    image, i, j = place
+    if j + 1 < cols.output_length:
+        return image, i, j + 1
+    return (image, i + 1, 0) if i + 1 < rows.output_length else (image + 1, 0, 0)
 
 
-@jitable
+@per_window
 def _greatest(
     x: np.ndarray,
     runs: tuple,
@@ -35,64 +54,78 @@ def _greatest(
     pixel: int,
 ) -> None:
     """Write the maximum of each channel to a pixel of ``top``. ``best`` is scratch."""
-    fill(best, 0, len(best), padding)
-    for start in range(runs[0], runs[1], runs[2]):
-        if len(best) == 1:
-            greatest = best[0]
-            for i in range(start, start + runs[3]):
+    start, stop, step, length = runs
+    if len(best) == 1:
+        greatest = padding
+        while start < stop:
+            for i in range(start, start + length):
                 greatest = max(greatest, to_key(x[at(i)], False))
-            best[0] = greatest
-        else:
-            for source in range(start, start + runs[3], len(best)):
-                for i in range(len(best)):
-                    best[i] = max(best[i], to_key(x[at(source + i)], False))
+            start += step
+        top[at(pixel)] = from_key(greatest, top)
+        return
+    fill(best, 0, len(best), padding)
+    while start < stop:
+        for source in range(start, start + length, len(best)):
+            for i in range(len(best)):
+                best[i] = max(best[i], to_key(x[at(source + i)], False))
+        start += step
     for i in range(len(best)):
         top[at(pixel * len(best) + i)] = from_key(best[i], top)
 
 
-@jitable
+@per_window
 def _if_tied(pixel: Any, top: Any, value: Any) -> Any:
     return value if is_tie(pixel, top) else type(value)(0)
 
 
-@jitable
+@per_window
 def _sum_ties(
     x: np.ndarray,
     values: np.ndarray | None,
     runs: tuple,
     top: np.ndarray,
+    partial: np.ndarray,
     total: np.ndarray,
 ) -> None:
-    """Sum ``values`` over the ties, or count them."""
+    """Sum ``values`` over the ties, or count them. A run is summed in ``partial``."""
+    (start, stop, step, length), narrow = runs, partial.dtype.type
+    if len(top) == 1:
+        total[0] = 0
+        while start < stop:
+            subtotal = narrow(0)
+            for i in range(start, start + length):
+                value = narrow(1 if values is None else values[at(i)])
+                subtotal = narrow(subtotal + _if_tied(x[at(i)], top[0], value))
+            total[0] += subtotal
+            start += step
+        return
     fill(total, 0, len(total), 0)
-    one = total.dtype.type(1)
-    for start in range(runs[0], runs[1], runs[2]):
-        if len(top) == 1:
-            subtotal = total[0]
-            for i in range(start, start + runs[3]):
-                value = one if values is None else values[at(i)]
-                subtotal += _if_tied(x[at(i)], top[0], value)
-            total[0] = subtotal
-        else:
-            for pixel in range(start, start + runs[3], len(top)):
-                for i in range(len(top)):
-                    value = one if values is None else values[at(pixel + i)]
-                    total[i] += _if_tied(x[at(pixel + i)], top[i], value)
+    while start < stop:
+        for pixel in range(start, start + length, len(top)):
+            for i in range(len(top)):
+                value = narrow(1 if values is None else values[at(pixel + i)])
+                partial[i] += _if_tied(x[at(pixel + i)], top[i], value)
+        for i in range(len(top)):
+            total[i] += partial[i]
+            partial[i] = 0
+        start += step
 
 
-@jitable
+@per_window
 def _spread(
     x: np.ndarray, shares: np.ndarray, runs: tuple, top: np.ndarray, out: np.ndarray
 ) -> None:
-    for start in range(runs[0], runs[1], runs[2]):
+    start, stop, step, length = runs
+    while start < stop:
         if len(top) == 1:
             greatest, share = top[0], shares[0]
-            for i in range(start, start + runs[3]):
+            for i in range(start, start + length):
                 out[at(i)] = _if_tied(x[at(i)], greatest, share)
         else:
-            for pixel in range(start, start + runs[3], len(top)):
+            for pixel in range(start, start + length, len(top)):
                 for i in range(len(top)):
                     out[at(pixel + i)] = _if_tied(x[at(pixel + i)], top[i], shares[i])
+        start += step
 
 
 @jitable
@@ -110,9 +143,10 @@ def max_pool(
     padding: Any,
     out: np.ndarray,
 ) -> None:
-    best = np.empty(channels, type(padding))
+    best, place = np.empty(channels, type(padding)), (0, 0, 0)
     for window in range(len(out) // channels):
-        _greatest(x, _runs(rows, cols, channels, window), padding, best, out, window)
+        _greatest(x, _runs(rows, cols, channels, place), padding, best, out, window)
+        place = _next(rows, cols, place)
 
 
 def pushforward(
@@ -125,14 +159,16 @@ def pushforward(
     out: np.ndarray,
 ) -> None:
     best, top = np.empty(channels, type(padding)), np.empty(channels, x.dtype)
-    counts, totals = np.empty(channels, np.int64), np.empty(channels, np.float64)
+    partial, counts, totals = np.zeros(channels), np.empty(channels), np.empty(channels)
+    place = 0, 0, 0
     for window in range(len(out) // channels):
-        runs = _runs(rows, cols, channels, window)
+        runs = _runs(rows, cols, channels, place)
         _greatest(x, runs, padding, best, top, 0)
-        _sum_ties(x, None, runs, top, counts)
-        _sum_ties(x, tangent, runs, top, totals)
+        _sum_ties(x, None, runs, top, partial, counts)
+        _sum_ties(x, tangent, runs, top, partial, totals)
         for i in range(channels):
             out[at(window * channels + i)] = totals[i] / max(counts[i], 1)
+        place = _next(rows, cols, place)
 
 
 def pullback(
@@ -145,13 +181,15 @@ def pullback(
     out: np.ndarray,
 ) -> None:
     best, top = np.empty(channels, type(padding)), np.empty(channels, x.dtype)
-    counts, shares = np.empty(channels, np.int64), np.empty(channels, out.dtype)
+    partial, counts = full(channels, np.int32(0)), np.empty(channels)
+    shares, place = np.empty(channels, out.dtype), (0, 0, 0)
     if not (_tile(rows) and _tile(cols)):
         fill(out, 0, len(out), 0)
     for window in range(len(g) // channels):
-        runs = _runs(rows, cols, channels, window)
+        runs = _runs(rows, cols, channels, place)
         _greatest(x, runs, padding, best, top, 0)
-        _sum_ties(x, None, runs, top, counts)
+        _sum_ties(x, None, runs, top, partial, counts)
         for i in range(channels):
             shares[i] = g[at(window * channels + i)] / counts[i]
         _spread(x, shares, runs, top, out)
+        place = _next(rows, cols, place)
