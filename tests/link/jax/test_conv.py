@@ -47,8 +47,12 @@ def test_random_layers(seed):
 
 @pytest.mark.parametrize("axes", LAYOUTS)
 def test_non_finite_pixels(axes):
-    """NaN and inf reach only the outputs that read them."""
-    check_non_finite_pixels("JAX", axes)
+    """On a CPU, NaN and inf reach only the outputs that read them.
+
+    XLA's convolution for a GPU does not keep to that, as the manual says.
+    """
+    with jax.default_device(jax.devices("cpu")[0]):
+        check_non_finite_pixels("JAX", axes)
 
 
 def test_higher_derivatives():
