@@ -7,7 +7,9 @@ from pytensor.tensor.spatial.windows import WindowRule, lay_windows
 
 
 # The three arrays of a convolution. Each Op takes two of them and gives the third.
-IMAGE, KERNEL, OUTPUT = range(3)
+IMAGE = 0
+KERNEL = 1
+OUTPUT = 2
 
 
 class Sweep(NamedTuple):

@@ -1,6 +1,6 @@
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -76,7 +76,7 @@ def _input_gradient(layer: Layer, g: Tensor, kernel: Tensor) -> Tensor:
 
 def _kernel_gradient(layer: Layer, x: Tensor, g: Tensor) -> Tensor:
     x, g = _pad(layer, _to_torch(layer, x)), _to_torch(layer, g)
-    return conv2d_weight(x, kernel_shape(layer), g, **_options(layer))
+    return cast(Tensor, conv2d_weight(x, kernel_shape(layer), g, **_options(layer)))
 
 
 KERNELS = {OUTPUT: _convolve, IMAGE: _input_gradient, KERNEL: _kernel_gradient}

@@ -39,7 +39,7 @@ class TorchNamespace(Namespace):
     def constant(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.device)
 
-    def take(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    def take(self, x: Tensor, indices: Tensor, axis: int) -> Any:
         if x.dtype in SIGNED:
             return index(x.view(SIGNED[x.dtype]), axis, indices).view(x.dtype)
         return index(x, axis, indices)
