@@ -12,7 +12,7 @@ from pytensor.compile import optdb
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.fg import AbstractFunctionGraph, FunctionGraph
 from pytensor.graph.op import Op, OutputStorageType
 from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.graph.traversal import walk_toposort
@@ -66,7 +66,7 @@ class JAXTraced(ViewOp):
     """An input that is static for the sake of a shape, as an array for its other uses."""
 
 
-def static_graph_inputs(fgraph: FunctionGraph) -> list[Variable]:
+def static_graph_inputs(fgraph: AbstractFunctionGraph) -> list[Variable]:
     """Return the inputs of a rewritten graph whose values it needs while tracing."""
     nodes = (node for node in fgraph.toposort() if isinstance(node.op, JAXStatic))
     needed = {inp for node in nodes for inp in node.inputs}
