@@ -1,5 +1,6 @@
 import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,11 @@ def _funcify_kernel(op: BaseConv, node: Apply) -> Callable:
     by_channel = (
         separately(depthwise.convolve, *signature) if _is_grouped(node) else general
     )
+    return _either(general, by_channel, result)
 
+
+@cache
+def _either(general: Callable, by_channel: Callable, result: int) -> Callable:
     @njit
     def kernel(layer: Layer, batch: int, arrays: tuple) -> None:
         if layer.groups == layer.channels:

@@ -5,7 +5,7 @@ one channel for NCHW. So it is compiled once for a dtype, whatever the rank and 
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from hashlib import sha256
 from inspect import getmodule, getsource
 from types import ModuleType
@@ -72,8 +72,11 @@ for function in (
 
 def compile_rule(rule: partial) -> Callable:
     """Compile an Op's rule, whose function must be jitable, with its constants."""
-    function, constants = rule.func, rule.args
+    return _bind(rule.func, rule.args)
 
+
+@cache
+def _bind(function: Callable, constants: tuple) -> Callable:
     @njit
     def bound_rule(*args: Any) -> Any:
         return function(*(constants + args))

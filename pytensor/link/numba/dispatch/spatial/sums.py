@@ -5,6 +5,7 @@ So an enlarged image has its width resampled first. Lines are held in float64.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -442,7 +443,13 @@ def funcify_linear_map(node: Apply, kernel: Callable, is_mean: bool) -> Callable
         flat(node.inputs[0].type.numpy_dtype, readonly=True),
         *(types.UniTuple(sampling, 2), types.int64, typeof(clamp), flat(dtype)),
     )
+    return _linear_map(call, axis, dtype, clamp)
 
+
+@cache
+def _linear_map(
+    call: Callable, axis: int, dtype: np.dtype, clamp: bool | None
+) -> Callable:
     @njit
     def linear_map(x: np.ndarray, samplings: tuple, size: tuple) -> Any:
         out = np.empty(with_size(x.shape, axis, size), dtype)
