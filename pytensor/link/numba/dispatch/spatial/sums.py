@@ -6,6 +6,7 @@ So an enlarged image has its width resampled first. Lines are held in float64.
 
 from collections.abc import Callable
 from functools import cache
+from math import gcd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,6 +63,22 @@ class Taps(NamedTuple):
 
 
 @jitable
+def _repetition(sampling: Sampling) -> tuple[int, int, int]:
+    """After how many outputs the weights repeat, and how many pixels further on.
+
+    The third number is how many outputs at each end may differ. Only a triangle's weights
+    are slow enough to work out for this to matter.
+    """
+    band = matrix_band(sampling)
+    common = gcd(band.row_step, band.column_step)
+    period = band.column_step // common
+    if not sampling.triangular or period >= band.rows:
+        return band.rows, 0, 0
+    periods = min(most_taps(band) + most_taps(sampling.band) + 1, band.rows)
+    return period, band.row_step // common, periods * period
+
+
+@jitable
 def _taps(sampling: Sampling, start: int, stop: int) -> Taps:
     """The taps of some outputs. Unless that is all, pixels count from the first they use."""
     band, transposed = matrix_band(sampling), sampling.transposed
@@ -76,7 +93,13 @@ def _taps(sampling: Sampling, start: int, stop: int) -> Taps:
     means = pixels if transposed else stop - start
     spans = np.empty((stop - start, 4), np.int64)
     weights = np.empty(len(spans) * room if sampling.triangular else means)
+    period, advance, margin = _repetition(sampling)
     for i in range(len(spans)):
+        if i >= period and margin + period <= start + i < band.rows - margin:
+            for column in range(4):
+                spans[i, column] = spans[i - period, column]
+            spans[i, FIRST] += advance
+            continue
         first, count = footprint(band, start + i)
         slot = first - skipped if transposed else i
         if sampling.triangular:
@@ -184,14 +207,15 @@ def _element_table(cols: Taps, channels: int, clamp: bool | None) -> tuple:
     taps = 2 if cols.most <= 2 else TABLE_TAPS
     length = len(cols.spans) * channels * taps if suits else 0
     elements, weights = np.empty(length, np.uint32), np.empty(length)
+    i = channel = tap = 0
     for entry in range(0, length, 2):
-        element, tap = divmod(entry, taps)
-        i, channel = divmod(element, channels)
         a, b, u, v = cols.pixels, cols.pixels, 0.0, 0.0
         if tap < cols.spans[i, COUNT]:
             a, b, u, v = _pair(cols, i, tap)
         elements[entry], weights[entry] = a * channels + channel, u
         elements[entry + 1], weights[entry + 1] = b * channels + channel, v
+        tap, channel = (tap + 2, channel) if tap + 2 < taps else (0, channel + 1)
+        channel, i = (channel, i) if channel < channels else (0, i + 1)
     return elements, weights
 
 
