@@ -80,4 +80,7 @@ def test_against_python(arguments):
     out = pool_2d(x, **arguments)
     grad = pt.grad((out**2).sum(), x)
     data = sample((2, 7, 8), x.dtype, "ties")
-    compare_numba_and_py([x], [out, grad, pt.grad(grad.sum(), x)], [data])
+    # The kernels are linked by symbol, so they cannot be run as plain Python
+    compare_numba_and_py(
+        [x], [out, grad, pt.grad(grad.sum(), x)], [data], eval_obj_mode=False
+    )

@@ -103,7 +103,10 @@ def test_against_python():
     ]
     grad = pt.grad(sum(out.sum() for out in outputs), x)
     size = OutputSize(Resize(0.4))(x.shape[1], x.shape[2])
-    compare_numba_and_py([x], [*outputs, grad, *size], [sample((2, 7, 8), x.dtype)])
+    # The kernels are linked by symbol, so they cannot be run as plain Python
+    compare_numba_and_py(
+        [x], [*outputs, grad, *size], [sample((2, 7, 8), x.dtype)], eval_obj_mode=False
+    )
 
 
 def test_size_vector_is_not_read_past_its_end():
