@@ -49,7 +49,7 @@ def test_random_layers(seed):
 def test_non_finite_pixels(axes):
     """On a CPU, NaN and inf reach only the outputs that read them.
 
-    XLA's convolution for a GPU does not keep to that, as the manual says.
+    On an H100 this check fails, for a reason not yet known. The manual says so.
     """
     with jax.default_device(jax.devices("cpu")[0]):
         check_non_finite_pixels("JAX", axes)
