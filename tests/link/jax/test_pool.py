@@ -5,16 +5,12 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor.pool import pool_2d
 from tests.link.jax.test_basic import compare_jax_and_py
+from tests.link.jax.test_resize import images, with_64_bits
 from tests.tensor.spatial.pool import CASES, check_pool
 from tests.tensor.spatial.utils import awkward_images, sample
 
 
 jax = pytest.importorskip("jax")
-
-
-def images(h, channels=3, dtype="float32"):
-    """A batch of two standard normal images, ``h`` pixels square."""
-    return np.random.default_rng(42).normal(size=(2, channels, h, h)).astype(dtype)
 
 
 def pool(data, gradient=False, **arguments):
@@ -152,6 +148,7 @@ def test_maxpool_gradient_with_stride(stride, windows):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@with_64_bits()
 def test_maxpool_dtypes(dtype):
     """The output has the input's dtype."""
     assert pool(images(8, dtype=dtype), ws=2).dtype == dtype
@@ -178,6 +175,7 @@ def test_against_brute_force(arguments):
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint64"])
+@with_64_bits()
 def test_discrete_input(dtype):
     """A maximum keeps the dtype, with its lowest value for padding, and a mean is a float."""
     for mode in ("max", "average"):
@@ -194,6 +192,7 @@ def test_whole_results_of_integers_are_exact(mode):
     "mode, expected",
     [("max", [[0, 1 / 3], [1 / 3, 1 / 3]]), ("average", 1 / 4), ("sum", 1.0)],
 )
+@with_64_bits()
 def test_jax_grad_splits_ties(mode, expected):
     """A sampler that differentiates the compiled function gets our gradient, to any order."""
     x, data = pt.dmatrix("x"), np.array([[1.0, 2], [2, 2]])

@@ -1,3 +1,6 @@
+from contextlib import contextmanager
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -11,8 +14,23 @@ from tests.tensor.spatial.utils import awkward_images, sample
 
 
 jax = pytest.importorskip("jax")
+pytest.importorskip("pytensor.link.jax.dispatch")  # Sets JAX's precision by floatX
 
 both_modes = pytest.mark.parametrize("mode", ["nearest", "linear"])
+# Under floatX=float32, JAX blends in float32, so an output near zero is mostly rounding
+ATOL = 0 if pytensor.config.floatX == "float64" else 1e-6
+assert_allclose = partial(np.testing.assert_allclose, rtol=1e-4, atol=ATOL, strict=True)
+
+
+@contextmanager
+def with_64_bits():
+    """Give JAX the dtypes that it lacks under ``floatX=float32``."""
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_enable_x64", before)
 
 
 def images(h, channels=3, dtype="float32"):
@@ -29,7 +47,7 @@ def resized(data, scale_factor, mode, gradient=False):
     out = resize(x, scale_factor, mode)
     if gradient:
         out = pt.grad(out.sum(), x)
-    _, result = compare_jax_and_py([x], out, [data])
+    _, result = compare_jax_and_py([x], out, [data], assert_fn=assert_allclose)
     assert result.dtype == data.dtype
     return np.asarray(result)
 
@@ -150,6 +168,7 @@ def test_resize_nearest_vs_bilinear():
 
 @both_modes
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@with_64_bits()
 def test_resize_dtypes(dtype, mode):
     """The output has the input's dtype."""
     assert resized(images(8, dtype=dtype), 2, mode).dtype == dtype
@@ -182,19 +201,20 @@ def test_narrow_input(dtype):
 
 def test_vectorize():
     """A constant size stays static, for the gradient too."""
-    x, batch = pt.dmatrix("x"), pt.dtensor3("batch")
+    x, batch = pt.matrix("x"), pt.tensor3("batch")
     out = vectorize_graph(resize(x, size=(3, 4), mode="linear"), {x: batch})
     outputs = [out, pt.grad((out**2).sum(), batch)]
-    compare_jax_and_py([batch], outputs, [sample((2, 5, 6), "float64")])
+    compare_jax_and_py([batch], outputs, [sample((2, 5, 6), x.dtype, "positive")])
 
 
 def test_size_from_values():
     """A size that is not known when tracing gets an error that says so."""
-    x = pt.dmatrix("x")
+    x = pt.matrix("x")
     with pytest.raises(NotImplementedError, match="JAX needs size"):
         resize(x, size=x.sum().astype(int)).eval({x: [[2]]}, mode="JAX")
 
 
+@with_64_bits()
 def test_size_of_another_array():
     """A size can follow an array's, and `jax.grad` is not misled by a flat image."""
     x, skip = pt.dmatrix("x"), pt.dmatrix("skip")

@@ -47,7 +47,7 @@ def sample(shape, dtype, kind="normal"):
 
 def awkward_images():
     kinds = "ties", "special", "flat", "vast"
-    return [sample((3, 8, 15), "float64", kind) for kind in kinds]
+    return [sample((3, 8, 15), pytensor.config.floatX, kind) for kind in kinds]
 
 
 def to_axes(x, axes):
