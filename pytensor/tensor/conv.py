@@ -30,17 +30,13 @@ from pytensor.tensor.spatial.arguments import (
     as_padding,
     padding_sides,
 )
+from pytensor.tensor.spatial.conv_checks import check_channels, check_transposed_axis
 from pytensor.tensor.spatial.conv_geometry import (
     IMAGE,
     KERNEL,
     OUTPUT,
     ConvRule,
     Layer,
-    check_channel_groups,
-    check_channels,
-    check_output_groups,
-    check_transposed_axis,
-    check_transposed_channels,
     lay_conv_axis,
 )
 from pytensor.tensor.spatial.kernels.conv import convolve
@@ -174,14 +170,17 @@ class BaseConv(SpatialOp):
     def checked_shapes(self, first: tuple, second: tuple, *lengths: Length) -> tuple:
         """The shapes of the three arrays. Checks all the lengths that are not `None`."""
         image, kernel = self.image_and_kernel(first, second, *lengths)
-        channels, groups = image[self.channel_axis], lengths[0]
-        outputs, group_channels, *kernel_size = kernel
-        if _known(channels, groups):
-            check_channel_groups(channels, groups)
-        if _known(channels, group_channels, groups):
-            check_channels(channels, group_channels, groups)
-        if _known(outputs, groups):
-            check_output_groups(outputs, groups)
+        groups, (outputs, _, *kernel_size) = lengths[0], kernel
+        if _known(groups):
+            transposed = self.result == IMAGE
+            check_channels(first, kernel, groups, self.channel_axis, transposed)
+        if self.result == IMAGE:
+            axes = self.rules(), self.size_of(first), kernel_size, self.size_of(image)
+            for rule, n, taps, m in zip(*axes, strict=True):
+                if _known(n, taps, m):
+                    check_transposed_axis(self.subject(), rule, n, taps, m)
+        if self.result != OUTPUT:
+            check_static_area("The result", lengths[1:])
 
         size = [
             lay_conv_axis(self.subject(), rule, n, taps).output_length
@@ -255,6 +254,8 @@ class BaseConv(SpatialOp):
         return kernel(layer, *operands).reshape(shapes[self.result])
 
     def perform(self, node: Apply, inputs: Sequence, out: OutputStorageType) -> None:
+        for value in inputs:
+            self.check_argument(value)
         zeros = partial(np.zeros, dtype=node.out.type.dtype)
         out[0][0] = self.evaluate(partial(convolve, self.result), zeros, *inputs)
 
@@ -336,18 +337,6 @@ class ConvInputGrad(BaseConv):
         groups, *size = lengths
         channels = second[1] * groups if _known(second[1], groups) else None
         return self.with_planes(first, channels, size), second
-
-    def checked_shapes(self, first: tuple, second: tuple, *lengths: Length) -> tuple:
-        (groups, *size), channels = lengths, first[self.channel_axis]
-        if _known(second[0], groups):
-            given = second[0] if channels is None else channels
-            check_transposed_channels(given, second[0], groups)
-        for rule, n, taps, m in zip(
-            self.rules(), self.size_of(first), second[2:], size
-        ):
-            if _known(n, taps, m):
-                check_transposed_axis(self.subject(), rule, n, taps, m)
-        return super().checked_shapes(first, second, *lengths)
 
 
 class ConvKernelGrad(BaseConv):

@@ -63,7 +63,7 @@ def test_kernels_suit_a_gpu(name):
         out = LAYERS[name](x)
         tangent = pushforward(out, x, x, use_op_pushforward=True)
         fn = on_tensors([x], [out, pullback(out, x, out), tangent])
-        data = torch.tensor(sample(SHAPE, "float32"))
+        data = torch.empty(SHAPE, device="meta")  # Stands for any device but a CPU
         with Recorder() as recorder:
             fn(data)
     adding = ("index_add", "scatter_add", "scatter_reduce", "index_put", "index_reduce")
@@ -89,11 +89,17 @@ def test_autograd_stays_attached(name, dtype):
 
 
 @pytest.mark.parametrize(
-    "device, dtype", [("cpu", torch.float64), ("mps", torch.float32)]
+    "device, floatX, dtype",
+    [
+        ("cpu", "float32", torch.float64),
+        ("cuda", "float32", torch.float32),
+        ("cuda", "float64", torch.float64),
+        ("mps", "float64", torch.float32),
+    ],
 )
-def test_sums_in_a_dtype_that_the_device_has(device, dtype):
-    """Apple's GPU has no float64, whatever ``floatX`` is."""
-    assert numpy_names(torch.device(device), "float64").float64 == dtype
+def test_sums_in_a_dtype_that_the_device_has(device, floatX, dtype):
+    """A CPU always has float64 and Apple's GPU never. On other GPUs ``floatX`` decides."""
+    assert numpy_names(torch.device(device), floatX).float64 == dtype
 
 
 def test_max_pooling_under_function_transforms():

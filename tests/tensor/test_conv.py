@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -120,6 +122,12 @@ def test_dtypes(input_dtype, kernel_dtype):
             assert_close(result, value, dtype)
 
 
+def test_float16_is_summed_wider():
+    """Adding a tap at a time in float16 would stop at 2048."""
+    ones = np.ones((1, 1, 64, 64), "float16")
+    assert conv_2d(ones, ones).eval(mode=PYTHON).item() == 4096
+
+
 @pytest.mark.parametrize(
     "shape, kernel_shape, axes, expected",
     [
@@ -198,11 +206,7 @@ def test_equal_arguments_give_equal_ops():
             ValueError,
             r"signal\.convolve2d",
         ),
-        (
-            dict(input=np.ones((1, 8, 8, 3)), kernel=np.ones((4, 3, 3, 3))),
-            ValueError,
-            r"has 8 channels, but the kernel takes 3 .*axes=\(-3, -2\)",
-        ),
+        (dict(stride="same"), TypeError, "stride .* Did you mean padding='same'"),
         (dict(padding=-1), ValueError, "padding must be between 0 and .* got -1"),
         (dict(padding="full"), ValueError, "padding must be .* got 'full'"),
         (dict(groups=0), ValueError, "groups must be between 1 and .* got 0"),
@@ -232,6 +236,36 @@ def test_bad_static_shapes(shape, kernel_shape, message):
     x, kernel = pt.tensor(shape=shape), pt.tensor(shape=kernel_shape)
     with pytest.raises(ValueError, match=message):
         conv_2d(x, kernel, dilation=2, groups=2)
+
+
+@pytest.mark.parametrize(
+    "layer, shape, kernel_shape, axes, advice",
+    [
+        (conv_2d, (1, 8, 8, 3), (4, 3, 5, 5), FIRST, ["axes=(-3, -2)"]),
+        (conv_2d, (1, 3, 8, 8), (4, 3, 5, 5), LAST, ["axes=(-2, -1)"]),
+        (conv_2d, (2, 3, 16, 16), (3, 1, 5, 5), FIRST, ["groups=3"]),
+        (conv_2d, (2, 3, 16, 16), (5, 5, 3, 8), FIRST, ["transpose(3, 2, 0, 1)"]),
+        (conv_2d, (None, 3, None, None), (4, 2, 5, 5), FIRST, []),
+        (pt.conv_transpose_2d, (2, 3, 9, 9), (8, 3, 2, 2), FIRST, ["swapaxes(0, 1)"]),
+        (pt.conv_transpose_2d, (2, 9, 9, 3), (3, 8, 2, 2), FIRST, ["axes=(-3, -2)"]),
+        (
+            pt.conv_transpose_2d,
+            (9, 9, 3),
+            (2, 2, 8, 3),
+            LAST,
+            ["transpose(3, 2, 0, 1)"],
+        ),
+    ],
+)
+def test_channel_mismatch(layer, shape, kernel_shape, axes, advice):
+    """The message gives both shapes, the kernel's layout, and only advice that would work."""
+    with pytest.raises(ValueError) as caught:
+        layer(pt.tensor(shape=shape), pt.tensor(shape=kernel_shape), axes=axes)
+    facts, *fixes = str(caught.value).split(" It would fit with ")
+    layout = "(outputs, channels //" if layer is conv_2d else "(channels, outputs //"
+    assert str(shape) in facts and str(kernel_shape) in facts and layout in facts
+    assert len(fixes) == len(advice) and all(map(str.__contains__, fixes, advice))
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
 def test_runtime_errors():

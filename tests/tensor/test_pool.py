@@ -112,6 +112,13 @@ def test_mismatched_cotangent():
         MaxPoolGrad(2)(np.ones((4, 4)), np.ones((1, 2))).eval(mode=PLAIN)
 
 
+def test_masked_array_is_refused():
+    """The sum would count the pixel that is masked."""
+    x, data = pt.dmatrix("x"), np.ma.masked_equal([[3.0, -99]], -99)
+    with pytest.raises(TypeError, match="masked array"):
+        pool_2d(x, None, mode="sum").eval({x: data}, mode=PLAIN)
+
+
 def test_static_shape():
     """Every length that can be known when the graph is built is, the gradient's too."""
     x = pt.tensor("x", shape=(2, None, 7, None))
@@ -132,6 +139,10 @@ def test_static_shape():
             "ws must .* got k.*symbolic.*ws=None.*area",
         ),
         (dict(padding="reflect"), ValueError, r"numbers of pixels.*'reflect'.*pt\.pad"),
+        (dict(padding="SAME"), ValueError, r"'SAME'\. Did you mean padding='same'\?$"),
+        (dict(padding=(1, 1, 2, 2)), ValueError, r"\(\(top, bottom\), \(left, right"),
+        (dict(stride="average"), TypeError, "stride .* Did you mean mode='average'"),
+        (dict(padding="sum"), ValueError, "Did you mean mode='sum'"),
         (dict(mode="sum", count_include_pad=True), ValueError, "got 'sum'"),
         (dict(ws=7, padding=1), ValueError, "ws=7 is larger .* length 6"),
         (dict(mode="min"), NotImplementedError, "mode .* got 'min'"),

@@ -29,6 +29,20 @@ _INSTEAD_OF_SYMBOLIC = {
     "windows, use resize_2d(x, size=..., mode='area').",
     "padding": f"{_STATIC_LENGTH} To keep the size for any window, pass padding='same'.",
 }
+_FORMS_OF_PADDING = ". Write (height, width), or ((top, bottom), (left, right))."
+# The arguments that take a word, which is easily passed in another's place
+_KEYWORDS = {
+    "same": "padding",
+    "valid": "padding",
+    "max": "mode",
+    "average": "mode",
+    "sum": "mode",
+}
+
+
+def _did_you_mean(value: object) -> str:
+    word = str(value).lower()
+    return f" Did you mean {_KEYWORDS[word]}={word!r}?" if word in _KEYWORDS else ""
 
 
 def as_pair(name: str, value: object) -> tuple:
@@ -38,7 +52,8 @@ def as_pair(name: str, value: object) -> tuple:
     if not isinstance(value, Sequence) or isinstance(value, str):
         return value, value
     if len(value) != 2:
-        raise ValueError(f"{name} must be one value or a pair, got {value!r}")
+        forms = _FORMS_OF_PADDING if name == "padding" else ""
+        raise ValueError(f"{name} must be one value or a pair, got {value!r}{forms}")
     return tuple(value)
 
 
@@ -50,7 +65,9 @@ def as_int(name: str, value: object, minimum: int) -> int:
             f"symbolic. {instead}"
         )
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{name} must hold integers, got {value!r}")
+        raise TypeError(
+            f"{name} must hold integers, got {value!r}.{_did_you_mean(value)}"
+        )
     if not minimum <= int(value) <= MAX_LENGTH:
         raise ValueError(f"{name} must be between {minimum} and 2**31 - 1, got {value}")
     return int(value)
@@ -68,9 +85,12 @@ def as_padding(padding: PaddingLike) -> str | tuple:
     """
     if isinstance(padding, str):
         if padding not in ("same", "valid"):
+            advice = (
+                " To fill the edges in another way, apply pt.pad to the input first."
+            )
             raise ValueError(
-                f"padding must be 'same', 'valid' or numbers of pixels, got {padding!r}. "
-                "To fill the edges in another way, apply pt.pad to the input first."
+                f"padding must be 'same', 'valid' or numbers of pixels, got {padding!r}."
+                + (_did_you_mean(padding) or advice)
             )
         return "same" if padding == "same" else (0, 0)
     rows, cols = as_pair("padding", padding)

@@ -1,4 +1,4 @@
-"""Which pixel each tap of a convolution's kernel reads, and how channels are grouped."""
+"""Which pixel each tap of a convolution's kernel reads."""
 
 from typing import NamedTuple
 
@@ -16,9 +16,6 @@ from pytensor.tensor.spatial.windows import (
 IMAGE = 0
 KERNEL = 1
 OUTPUT = 2
-
-# Ends each message about the input's channels
-_LAYOUT_HINT = ". If the channels are the last axis, that takes axes=(-3, -2)."
 
 
 class ConvRule(NamedTuple):
@@ -57,7 +54,7 @@ class Layer(NamedTuple):
     channels_last: bool
 
 
-def _kernel_windows(rule: ConvRule, n: int, taps: int) -> Windows:
+def kernel_windows(rule: ConvRule, n: int, taps: int) -> Windows:
     """Windows as long as the dilated kernel, on ``n`` pixels."""
     window_rule = WindowRule(
         extent=(checked_length("The kernel", taps) - 1) * rule.dilation + 1,
@@ -72,7 +69,7 @@ def _kernel_windows(rule: ConvRule, n: int, taps: int) -> Windows:
 
 
 def lay_conv_axis(subject: str, rule: ConvRule, n: int, taps: int) -> ConvAxis:
-    windows = _kernel_windows(rule, n, taps)
+    windows = kernel_windows(rule, n, taps)
     if windows.output_length < 1:
         raise SizeError(
             "The kernel spans {} pixels at dilation={}, more than the padded input length {}",
@@ -91,61 +88,6 @@ def lay_conv_axis(subject: str, rule: ConvRule, n: int, taps: int) -> ConvAxis:
         before=windows.before,
         after=(count - 1) * rule.stride + windows.extent - windows.before - n,
     )
-
-
-def _divides(groups: int, count: int) -> bool:
-    # Vectorizing over an empty batch of kernels leaves no groups, and nothing in them
-    if groups == 0:
-        return count == 0
-    return groups > 0 and count % groups == 0
-
-
-def check_channel_groups(channels: int, groups: int) -> None:
-    if not _divides(groups, channels):
-        message = "The input's channels number {}, which groups={} does not divide{}"
-        raise SizeError(message, channels, groups, _LAYOUT_HINT)
-
-
-def check_output_groups(outputs: int, groups: int) -> None:
-    if not _divides(groups, outputs):
-        message = "The kernel's outputs number {}, which groups={} does not divide"
-        raise SizeError(message, outputs, groups)
-
-
-def check_channels(channels: int, group_channels: int, groups: int) -> None:
-    if channels != group_channels * groups:
-        raise SizeError(
-            "The input has {} channels, but the kernel takes {} for each of groups={}{}",
-            channels,
-            group_channels,
-            groups,
-            _LAYOUT_HINT,
-        )
-
-
-def check_transposed_channels(channels: int, kernel_channels: int, groups: int) -> None:
-    """This and the next speak of `conv_transpose_2d`, whose output is the image."""
-    if channels != kernel_channels:
-        raise SizeError(
-            "Expected an array of length {} on the input's channel axis, as on the kernel's first axis, got {}{}",
-            kernel_channels,
-            channels,
-            _LAYOUT_HINT,
-        )
-    check_channel_groups(channels, groups)
-
-
-def check_transposed_axis(
-    subject: str, rule: ConvRule, n: int, taps: int, size: int
-) -> None:
-    checked_length("The input", n)
-    windows = _kernel_windows(rule, checked_length(subject, size), taps)
-    if windows.output_length < 1:
-        message = "size={} is too small for the kernel, which spans {} pixels"
-        raise SizeError(message, size, windows.extent)
-    if windows.output_length != n:
-        message = "Expected an array of length {}, to which conv_2d maps size={}, but the input has {}"
-        raise SizeError(message, windows.output_length, size, n)
 
 
 def first_pixel(axis: ConvAxis, tap: int) -> int:

@@ -47,6 +47,13 @@ class SpatialOp(Op):
     #: How an error message refers to the output
     subject: Callable[[], str]
 
+    @staticmethod
+    def check_argument(value: object) -> None:
+        if isinstance(value, np.ma.MaskedArray):
+            raise TypeError(
+                "A masked array would lose its mask. Fill it first, as in x.filled(np.nan)."
+            )
+
     def lay_axes(
         self, input_size: Sequence[int], requested_size: Sequence[int]
     ) -> tuple:
@@ -120,6 +127,8 @@ class WindowOp(SpatialOp):
         return resample(xp, windows, x)
 
     def perform(self, node: Apply, inputs: Sequence, out: OutputStorageType) -> None:
+        for value in inputs:
+            self.check_argument(value)
         # An output too large for memory fails here, before any table is built for it
         shape = self.output_shape(inputs[0].shape, *inputs[self.static_inputs])
         result = np.empty(shape, node.out.type.dtype)
@@ -157,6 +166,7 @@ class TransposedWindowOp(WindowOp):
         rows, cols = self.lay_axes(input_size=size, requested_size=self.size_of(shape))
         expected = self.with_size(shape, (rows.output_length, cols.output_length))
         check_shape(shape, expected)
+        check_area("The gradient", rows.input_length, cols.input_length)
         return transpose(rows), transpose(cols)
 
     def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:

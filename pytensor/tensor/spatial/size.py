@@ -24,7 +24,11 @@ MAX_AREA = 2**36
 
 
 class SizeError(ValueError):
-    """Formats its message itself, so that a caller in Numba need not compile formatting."""
+    """Formats its message itself, so that a caller in Numba need not compile formatting.
+
+    The message must be a constant, and no variable that is assigned twice. Before 0.68,
+    Numba would take such a one's text from any other `raise` with values of the same types.
+    """
 
     def __init__(self, message: str, *values: object):
         super().__init__(message.format(*values) if values else message)

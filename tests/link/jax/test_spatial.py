@@ -19,6 +19,7 @@ from tests.tensor.spatial.utils import sample
 
 
 jax = pytest.importorskip("jax")
+import pytensor.link.jax.dispatch  # Sets JAX's precision, before a test changes floatX
 from tests.link.jax.spatial_checks import (
     LAYERS_AND_SHAPES,
     check_autodiff,

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import pytensor
@@ -99,6 +101,32 @@ def test_float64_in_any_memory_order():
     out = pt.conv_2d(variable, kernel, padding=1)
     result = pytensor.function([variable], out, mode="NUMBA")(x)
     assert_close(result, brute_force(x, kernel, padding=1)[0], "float64")
+
+
+def test_each_message_keeps_its_own_text():
+    """Before 0.68, Numba can give one `raise` the text of another that has like values."""
+    x, kernel, skip = inputs = pt.ftensor3(), pt.ftensor4(), pt.fmatrix()
+    out = pt.conv_transpose_2d(x, kernel, 2, size=skip.shape, groups=2)
+    ours, python = (
+        pytensor.function(inputs, out, m) for m in ("NUMBA", "FAST_COMPILE")
+    )
+    messages = set()
+    for shapes in [
+        [(2, 3, 3), (2, 1, 3, 3), (7, 2)],
+        [(2, 3, 3), (2, 1, 3, 3), (7, 9)],
+        [(2, 3, 3), (2, 1, 3, 3), (0, 7)],
+        [(2, 0, 3), (2, 1, 3, 3), (7, 7)],
+        [(2, 3, 3), (2, 1, 0, 3), (7, 7)],
+        [(4, 3, 3), (2, 1, 3, 3), (7, 7)],
+        [(3, 3, 3), (3, 1, 3, 3), (7, 7)],
+    ]:
+        with pytest.raises(ValueError) as expected:
+            python(*normal(*shapes))
+        message = str(expected.value).splitlines()[0]
+        with pytest.raises(ValueError, match=re.escape(message)):
+            ours(*normal(*shapes))
+        messages.add(message)
+    assert len(messages) == 7
 
 
 @pytest.mark.slow

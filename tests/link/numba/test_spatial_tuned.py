@@ -15,6 +15,7 @@ from tests.tensor.spatial.utils import CHANNELS_LAST, PLAIN, assert_close, sampl
 numba = pytest.importorskip("numba")
 from pytensor.link.numba.dispatch import numba_funcify
 from pytensor.link.numba.dispatch.spatial import (
+    max_pool_disjoint,
     recent_taps,
     resample,
     tuned,
@@ -110,6 +111,14 @@ def test_tiles(name, monkeypatch):
     monkeypatch.setattr(resample, "TILE", 7)
     monkeypatch.setattr(resample, "funcify", resample.funcify.__wrapped__)  # Uncached
     LAYERS[name].check(SHARED_KERNELS, [16])
+
+
+@pytest.mark.parametrize("height, runs", [(2**15 - 1, 1), (2**15, 2**15)])
+def test_a_run_of_ties_fits_in_int32(height, runs):
+    """A whole plane is one run, unless it has 2**31 pixels. That is too large to pool here."""
+    windows = pt.pool_2d(pt.matrix(), None).owner.op.windows((height, 2**16))
+    start, stop, step, length = max_pool_disjoint._runs(*windows, 1, (0, 0, 0))
+    assert len(range(start, stop, step)) == runs and runs * length == height * 2**16
 
 
 def test_remembered_tables_under_threads():

@@ -362,3 +362,14 @@ def check_runtime_errors(mode):
             shapes = (shape if v is g else operand for v in inputs)
             with pytest.raises(ValueError, match="Expected an array of length"):
                 fn(*normal(*shapes))
+
+    # A gradient can be vast, though its operands are one pixel each
+    vast = 2**19 + 1
+    for op, inputs in [
+        (ConvInputGrad(stride=vast), [g, kernel]),
+        (ConvKernelGrad(padding=vast // 2), [x, g]),
+    ]:
+        size = vast * inputs[0].shape[-2:]
+        fn = pytensor.function(inputs, op(*inputs, 1, *size), mode=mode)
+        with pytest.raises(ValueError, match=r"pixels, more than 2\*\*36"):
+            fn(*normal((1, 1, 1, 1), (1, 1, 1, 1)))

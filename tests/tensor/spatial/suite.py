@@ -132,6 +132,10 @@ def test_mismatched_cotangent(mode):
     with pytest.raises(ValueError, match="Expected an array of length 2"):
         fn(np.zeros((2, 3, 2), "float32"))
 
+    fn = pytensor.function([g], ResizeGrad()(g, *g.shape[1:] * 2**19), mode=mode)
+    with pytest.raises(ValueError, match=r"1048576x1048576 pixels, more than 2\*\*36"):
+        fn(np.zeros((1, 2, 2), "float32"))
+
     fn = pytensor.function([g], ResizeGrad(2)(g, 2, 2), mode=mode)
     with pytest.raises(ValueError, match="Expected an array of length 4"):
         fn(np.zeros((1, 4, 5), "float32"))
@@ -151,6 +155,36 @@ def test_flat_images_stay_flat(mode, dtype):
         # Every window is a four-way tie, and every pixel weighs 1.5**2 in all
         assert_close(results[1], np.full((8, 8), 1.5**2 / 4, dtype))
         assert_close(results[2], np.full((50, 51), 255, "uint8"), exact=True)
+
+
+def test_ties_are_counted_in_enough_bits(mode):
+    """A flat window of 2**15 - 1 pixels can be counted in int16, and these others cannot."""
+    flat = [np.ones(size, "float32") for size in [(151, 217), (128, 256), (256, 257)]]
+    check_pool(mode, flat, ws=None)
+
+
+def test_means_of_integers_beside_the_limit_of_exact_sums(mode):
+    """Below 2**53 a whole mean is exact. From there on it must still stay within range."""
+    x = pt.lmatrix("x")
+    fn = pytensor.function([x], pool_2d(x, None, mode="average"), mode=mode)
+    last_exact = (2**53 - 1) // 49
+    uneven = last_exact + np.arange(-24, 25).reshape(7, 7) * 3**19
+    assert fn(uneven).item() == last_exact
+    for value in range(last_exact + 1, 16 * last_exact, last_exact + 1):
+        assert fn(np.full((7, 7), value)).item() == value
+
+
+def test_sums_in_float64_whatever_floatX_is(mode):
+    """In float32, each 1 would vanish beside 1e8."""
+    x, data = pt.fmatrix("x"), np.array([[1e8, 1, -1e8, 1]], "float32")
+    with pytensor.config.change_flags(floatX="float32"):
+        outputs = [
+            pool_2d(x, None, mode="sum"),
+            pool_2d(x, None, mode="average"),
+            resize(x, size=1, mode="conservative"),
+        ]
+        results = pytensor.function([x], outputs, mode=mode)(data)
+    assert [result.item() for result in results] == [2, 0.5, 0.5]
 
 
 def test_size_from_shape(full_mode):

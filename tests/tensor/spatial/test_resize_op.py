@@ -272,3 +272,10 @@ def test_conservative_keeps_the_mean(size):
     )
     assert kept == pytest.approx(data.mean(), rel=1e-14)
     assert (plain == pytest.approx(data.mean(), rel=1e-9)) == (size == (13, 1))
+
+
+@pytest.mark.parametrize("b", [2**31 - 1, 2**31, 2**32 - 1])
+def test_products_beside_the_limit_of_int64(b):
+    """Below 2**31 a factor is multiplied at once, and from there on by digits."""
+    a, c = 2**32 - 1, 2**31 + 11
+    assert np.ravel(mul_divmod(np.array([a]), b, c)).tolist() == [*divmod(a * b, c)]

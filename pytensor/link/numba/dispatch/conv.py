@@ -22,12 +22,15 @@ from pytensor.link.numba.dispatch.spatial.cache_key import cache_key
 from pytensor.link.numba.dispatch.spatial.conv_im2col import convolve
 from pytensor.link.numba.dispatch.spatial.loops import fill
 from pytensor.tensor.conv import BaseConv
+from pytensor.tensor.spatial import conv_checks
 from pytensor.tensor.spatial import conv_geometry as geometry
+from pytensor.tensor.spatial.conv_checks import check_channels, check_transposed_axis
 from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OUTPUT, Layer
-from pytensor.tensor.spatial.size import check_shape, static_length
+from pytensor.tensor.spatial.size import check_area, check_shape, static_length
 
 
 make_jitable(geometry)
+make_jitable(conv_checks)
 
 
 @jitable
@@ -61,15 +64,15 @@ def _funcify_layer(op: BaseConv, node: Apply) -> Callable:
             group_channels = channels // max(groups, 1)
         else:
             outputs, group_channels, taps = second[0], second[1], (second[2], second[3])
+        kernel = outputs, group_channels, taps[0], taps[1]
+        check_channels(first, kernel, groups, channel_axis, for_image)
         if for_image:
-            geometry.check_transposed_channels(channels, outputs, groups)
             wanted = given[0].item(), given[1].item()
             for rule, n, k, m in zip(rules, size, taps, wanted):
-                geometry.check_transposed_axis(subject, rule, n, k, m)
+                check_transposed_axis(subject, rule, n, k, m)
             size, channels = wanted, group_channels * groups
-        geometry.check_channel_groups(channels, groups)
-        geometry.check_channels(channels, group_channels, groups)
-        geometry.check_output_groups(outputs, groups)
+        if for_image or for_kernel:
+            check_area("The result", given[0].item(), given[1].item())
         rows, cols = lay_axes(size[0], size[1], taps[0], taps[1])
         return Layer(rows, cols, groups, channels, outputs, last)
 

@@ -36,7 +36,7 @@ SAME_AS_NUMPY = (
 
 def numpy_names(device: torch.device, floatX: str) -> ModuleType:
     # Apple's GPU has no float64, and other GPUs are slow with it
-    has_float64 = floatX == "float64" and device.type != "mps"
+    has_float64 = device.type == "cpu" or (floatX == "float64" and device.type != "mps")
 
     def asarray(x: np.ndarray, dtype: torch.dtype | None = None) -> Tensor:
         if dtype == torch.float32:  # Rounded here, for a device that has no float64

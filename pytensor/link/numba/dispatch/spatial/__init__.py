@@ -148,6 +148,7 @@ def funcify_windows(op: WindowOp, node: Apply) -> Callable:
         rows, cols = lay_axes(height, width, shape[axis], shape[axis + 1])
         expected = with_size(shape, axis, rows.output_length, cols.output_length)
         check_shape(shape, expected)
+        check_area("The gradient", height, width)
         return transpose(rows), transpose(cols)
 
     return known_windows if static else laid_windows
