@@ -20,7 +20,7 @@ def _checks_of(op: Op) -> set[Callable]:
 
 def argument_checks(fgraph: FunctionGraph) -> dict[int, list[Callable]]:
     """For the position of an input, the checks of the Ops whose arrays depend on it."""
-    arrays = defaultdict(list)
+    arrays: dict[Callable, list] = defaultdict(list)
     for node in fgraph.apply_nodes:
         for check in _checks_of(node.op):
             lengths = node.inputs[getattr(node.op, "static_inputs", slice(0))]

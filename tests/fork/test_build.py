@@ -5,8 +5,10 @@ import subprocess
 import sys
 import tarfile
 import tomllib
+from contextlib import nullcontext
 from email import message_from_string
 from importlib.metadata import PathDistribution
+from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
@@ -16,7 +18,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
-from fork_build.check import TENSOR_MODES, check
+from fork_build.check import TENSOR_MODES, check, check_types
 from fork_build.series import SeriesError, export, git
 from fork_build.tree import BuildError, assemble
 from tests.fork.utils import ROOT
@@ -436,3 +438,28 @@ def test_check_imports_an_untested_prefix(run_check, upstream, backend):
     commit(write(upstream, files))
     with pytest.raises(SeriesError, match="cannot be imported after one"):
         run_check({}, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "source, message",
+    [
+        ("def f() -> str:\n    return str(jax.name())\n", None),
+        ("def f() -> str:\n    return jax.name()\n", "without JAX:\npytensor/new.py:3"),
+        ("jax.name(1)\n", "with JAX:\npytensor/new.py:2"),
+    ],
+)
+def test_types_are_checked_both_ways(tmp_path, source, message):
+    """An error in a file of ours counts, with a library or without. One in upstream's does not."""
+    pytest.importorskip("mypy")
+    files = {
+        "tree/pyproject.toml": "[tool.mypy]\nignore_missing_imports = true\nwarn_return_any = true\n",
+        "tree/pytensor/__init__.py": "theirs: int = ''\n",
+        "tree/pytensor/new.py": f"import library as jax\n{source}",
+        "pinned/library/__init__.py": "def name() -> str:\n    return ''\n",
+        "pinned/library/py.typed": "",
+    }
+    write(tmp_path, files)
+    arguments = Path(sys.executable), ["pytensor/new.py"], tmp_path / "pinned"
+    with pytest.raises(SeriesError, match=message) if message else nullcontext():
+        check_types(tmp_path / "tree", *arguments)

@@ -123,7 +123,7 @@ class WindowOp(SpatialOp):
             return select(xp, windows, x)
         if self.averages_integers(node):
             dtype = node.inputs[0].type.dtype
-            return integer_mean(xp, partial(resample, xp), windows, dtype, x)
+            return integer_mean(xp, partial(resample, xp), windows, dtype, x)  # type: ignore[no-any-return]
         return resample(xp, windows, x)
 
     def perform(self, node: Apply, inputs: Sequence, out: OutputStorageType) -> None:

@@ -24,7 +24,7 @@ from pytensor.tensor.spatial.size import check_area
 
 def precision() -> lax.Precision | None:
     """Unless told otherwise, GPUs and TPUs multiply float32 in 11 or 8 bits."""
-    return None if jax.config.jax_default_matmul_precision else lax.Precision.HIGHEST
+    return None if jax.default_matmul_precision.value else lax.Precision.HIGHEST
 
 
 def layout(layer: Layer) -> str:
@@ -101,7 +101,7 @@ def weights_gradient(
     zero = full_like(x.sum() + cotangent.sum(), 0)
     _, pullback = jax.vjp(partial(apply, x), jnp.broadcast_to(zero, shape))
     [gradient] = pullback(cotangent)
-    return gradient  # type: ignore[no-any-return]
+    return gradient  # type: ignore[no-any-return, unused-ignore]
 
 
 def convolve(
@@ -130,7 +130,7 @@ def _on_real_taps(
     cols, col_taps = geometry.without_idle_taps(layer.cols)
     cropped = layer._replace(rows=rows, cols=cols)
     if result != KERNEL:
-        return convolve(cropped, first, second[:, :, row_taps, col_taps])  # type: ignore[no-any-return]
+        return convolve(cropped, first, second[:, :, row_taps, col_taps])  # type: ignore[no-any-return, unused-ignore]
     left_out = [
         (0, 0),
         (0, 0),
@@ -149,6 +149,6 @@ def jax_funcify_Conv(op: BaseConv, node: Apply, **kwargs: object) -> Callable:
     def conv(first: Array, second: Array, *lengths: int) -> Array:
         first, second = (as_declared(x, node.out) for x in (first, second))
         zeros = partial(jnp.zeros, dtype=first.dtype)
-        return op.evaluate(on_real_taps, zeros, first, second, *concrete(lengths))  # type: ignore[no-any-return]
+        return op.evaluate(on_real_taps, zeros, first, second, *concrete(lengths))  # type: ignore[no-any-return, unused-ignore]
 
     return conv

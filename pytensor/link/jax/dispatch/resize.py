@@ -44,7 +44,7 @@ def weighted_sum(windows: Windows, x: Array) -> Array:
     first, count, _ = span(windows, outputs)
 
     def lined_up(weights: Array | np.ndarray) -> Array:
-        return along(windows.axis, jnp.asarray(weights, x.dtype), x.ndim)  # type: ignore[no-any-return]
+        return jnp.asarray(along(windows.axis, weights, x.ndim), x.dtype)
 
     def add_up(term: Callable, values: Array) -> Array:
         return reduce_windows(windows, jnp.add, 0, term, values)
@@ -81,14 +81,15 @@ def weighted_mean(windows: Windows, x: Array) -> Array:
 
     def extreme(merge: Callable, identity: float) -> Array:
         found = reduce_windows(windows, merge, identity, lambda _, pixel: pixel, x)
-        return jnp.where(along(windows.axis, zeros, x.ndim), merge(found, 0), found)
+        with_zero: Array = merge(found, 0)
+        return jnp.where(along(windows.axis, zeros, x.ndim), with_zero, found)
 
     least, greatest = extreme(jnp.minimum, np.inf), extreme(jnp.maximum, -np.inf)
     return _clip(weighted_sum(windows, x), least, greatest)
 
 
 def widest_float() -> str:
-    return jax.dtypes.canonicalize_dtype("float64").name
+    return str(jax.dtypes.canonicalize_dtype("float64"))
 
 
 def summing_dtype(windows: Windows, dtype: str) -> str:
@@ -135,7 +136,8 @@ def jax_funcify_resample(op: WindowOp, node: Apply, **kwargs: object) -> Callabl
         windows = op.windows(x.shape, *concrete(size))
         dtype = jax.dtypes.canonicalize_dtype(node.out.type.dtype).name
         if op.averages_integers(node):
-            return integer_mean(jnp, unrounded, windows, x.dtype.name, x).astype(dtype)  # type: ignore[arg-type, return-value]
+            means = integer_mean(jnp, unrounded, windows, x.dtype.name, x)
+            return jnp.asarray(means, dtype)
         return kernel(windows, dtype, x)
 
     return resize

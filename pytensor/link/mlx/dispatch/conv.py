@@ -122,6 +122,6 @@ def mlx_funcify_Conv(op: BaseConv, node: Apply, **kwargs: object) -> Callable:
 
     def conv(x: mx.array, y: mx.array, *lengths: mx.array) -> mx.array:
         operands = x.astype(dtype), y.astype(dtype)
-        return op.evaluate(kernel, zeros, *operands, *known(lengths))  # type: ignore[no-any-return]
+        return op.evaluate(kernel, zeros, *operands, *known(lengths))  # type: ignore[no-any-return, unused-ignore]
 
     return conv

@@ -46,7 +46,7 @@ def mlx_funcify_WindowOp(op: WindowOp, node: Apply, **kwargs: object) -> Callabl
     def window_op(*args: mx.array) -> mx.array:
         inputs = list(args)
         inputs[op.static_inputs] = known(inputs[op.static_inputs])
-        return op.evaluate(xp, node, *inputs).astype(dtype)  # type: ignore[arg-type, return-value]
+        return op.evaluate(xp, node, *inputs).astype(dtype)  # type: ignore[arg-type, return-value, unused-ignore]
 
     return window_op
 

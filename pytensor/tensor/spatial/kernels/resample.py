@@ -9,6 +9,7 @@ import numpy as np
 from pytensor.tensor.spatial.kernels import gather
 from pytensor.tensor.spatial.windows import (
     UNIT,
+    Numbers,
     Windows,
     along,
     divisor,
@@ -56,8 +57,8 @@ def resample(xp: ModuleType, windows: tuple, x: np.ndarray) -> np.ndarray:
 
 
 def integer_mean(
-    xp: ModuleType, resample: Callable, windows: tuple, dtype: str, x: np.ndarray
-) -> np.ndarray:
+    xp: ModuleType, resample: Callable, windows: tuple, dtype: str, x: Numbers
+) -> Numbers:
     """Means of ``x``, of the discrete ``dtype``, that are exact where they are whole.
 
     Weights of ``1 / n`` are rounded, so this sums both axes, and divides once.
@@ -78,9 +79,9 @@ def integer_mean(
     exact_up_to = 2 / float(xp.finfo(sums.dtype).eps)  # 2**53 for float64
     largest_pixel = 1 if dtype == "bool" else np.iinfo(dtype).max + 1
     if largest_pixel * prod(map(most_taps, windows)) <= exact_up_to:
-        return means  # type: ignore[no-any-return]
+        return means
     # A sum that was rounded could give a mean outside the range of its pixels
-    return xp.where(xp.abs(sums) < exact_up_to, means, resample(windows, x))  # type: ignore[no-any-return]
+    return xp.where(xp.abs(sums) < exact_up_to, means, resample(windows, x))
 
 
 def select(xp: ModuleType, windows: tuple, x: np.ndarray) -> np.ndarray:

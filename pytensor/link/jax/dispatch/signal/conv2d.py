@@ -24,7 +24,7 @@ def _by_taps(image: Array, kernel: Array) -> Array:
         row, col = divmod(tap, kernel.shape[1])
         return lax.dynamic_slice(image, (row, col), shape) * kernel[row, col]
 
-    return lax.fori_loop(1, kernel.size, lambda t, total: total + term(t), term(0))  # type: ignore[no-any-return]
+    return lax.fori_loop(1, kernel.size, lambda t, total: total + term(t), term(0))  # type: ignore[no-any-return, unused-ignore]
 
 
 def _direct(in1: Array, in2: Array, mode: Mode) -> Array:
@@ -42,7 +42,7 @@ def _direct(in1: Array, in2: Array, mode: Mode) -> Array:
     if in1.dtype.kind in "iu":
         return _by_taps(jnp.pad(in1, padding), jnp.flip(in2))
     # Unless told otherwise, GPUs and TPUs multiply float32 in 11 or 8 bits
-    precision = None if jax.config.jax_default_matmul_precision else "highest"
+    precision = None if jax.default_matmul_precision.value else "highest"
     image, kernel = in1[None, None], jnp.flip(in2)[None, None]
     out = lax.conv_general_dilated(image, kernel, (1, 1), padding, precision=precision)
     return out[0, 0]
@@ -82,5 +82,5 @@ def jax_funcify_Convolve2d(op: Convolve2d, node: Apply, **kwargs: object) -> Cal
         return jnp.vectorize(core, signature=op.gufunc_signature)(in1, in2, full_mode)
 
     # Vectorized by `Blockwise`, it would get a traced full_mode
-    convolve2d.takes_batches = True  # type: ignore[attr-defined]
+    convolve2d.takes_batches = True  # type: ignore[attr-defined, unused-ignore]
     return convolve2d

@@ -56,7 +56,8 @@ def reduce_windows(
     def at_tap(tap: Array | int) -> Array:
         pixels = (jnp.take(a, first + tap, windows.axis, mode="clip") for a in arrays)
         inside = tap < along(windows.axis, count, arrays[0].ndim)
-        return jnp.where(inside, term(tap, *pixels), identity)
+        terms: Array = term(tap, *pixels)
+        return jnp.where(inside, terms, identity)
 
     def step(so_far: Array, tap: Array) -> tuple[Array, None]:
         return merge(so_far, at_tap(tap)), None

@@ -7,7 +7,7 @@ block of taps at a time, and scratch memory stays within four times input plus o
 from collections.abc import Callable
 from itertools import product
 from math import gcd, prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,7 +21,7 @@ from pytensor.tensor.spatial.conv_geometry import ConvAxis, Layer
 from pytensor.tensor.spatial.windows import along, ceil_div
 
 
-Tap = int | Array
+Tap: TypeAlias = int | Array
 
 # The most phases of the stride that each get code of their own
 MAX_PHASES = 16
@@ -210,7 +210,7 @@ def input_gradient(convolve: Callable, layer: Layer, g: Array, kernel: Array) ->
         outputs=layer.channels,
     )
     if strides == (1, 1) or prod(strides) > MAX_PHASES:
-        return convolve(backward, g, flipped, strides)  # type: ignore[no-any-return]
+        return convolve(backward, g, flipped, strides)  # type: ignore[no-any-return, unused-ignore]
 
     row_phases = [_phase(backward.rows, strides[0], i) for i in range(strides[0])]
     col_phases = [_phase(backward.cols, strides[1], j) for j in range(strides[1])]
@@ -220,7 +220,7 @@ def input_gradient(convolve: Callable, layer: Layer, g: Array, kernel: Array) ->
             return None
         (rows, row_taps), (cols, col_taps) = row_phase, col_phase
         part = backward._replace(rows=rows, cols=cols)
-        return convolve(part, g, flipped[:, :, row_taps, col_taps])  # type: ignore[no-any-return]
+        return convolve(part, g, flipped[:, :, row_taps, col_taps])  # type: ignore[no-any-return, unused-ignore]
 
     parts = [[of_phase(row, col) for col in col_phases] for row in row_phases]
     zeros = jnp.zeros_like(next(p for row in parts for p in row if p is not None))

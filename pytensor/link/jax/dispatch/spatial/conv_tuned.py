@@ -50,7 +50,7 @@ def _by_shifts(result: int, layer: Layer, first: Array, second: Array) -> Array:
     first = jnp.moveaxis(first, given, preferred)
     if result == KERNEL:
         g = jnp.moveaxis(second, given, preferred)
-        return kernels.kernel_gradient(inner, first, g)  # type: ignore[no-any-return]
+        return kernels.kernel_gradient(inner, first, g)  # type: ignore[no-any-return, unused-ignore]
     if result == OUTPUT:
         out = kernels.convolve(inner, first, second)
     else:
@@ -66,7 +66,7 @@ def _run(result: int, layer: Layer, first: Array, second: Array) -> Array:
         on_cpu = partial(plain, pads_first=False)
     else:
         on_cpu = partial(_by_shifts, result, layer)
-    return lax.platform_dependent(first, second, cpu=on_cpu, default=plain)  # type: ignore[no-any-return]
+    return lax.platform_dependent(first, second, cpu=on_cpu, default=plain)  # type: ignore[no-any-return, unused-ignore]
 
 
 @register_tuning(BaseConv)

@@ -23,7 +23,7 @@ class Fusion:
 
     def one_pass(self, function: Callable[..., Result], *arrays: object) -> Result:
         """Call ``function``, holding its arguments and its result in memory."""
-        return lax.optimization_barrier(function(*lax.optimization_barrier(arrays)))  # type: ignore[no-any-return]
+        return lax.optimization_barrier(function(*lax.optimization_barrier(arrays)))  # type: ignore[no-any-return, unused-ignore]
 
     def row_major(self, function: Callable[..., Array], width: int, x: Array) -> Array:
         """`one_pass` for a function that gathers. ``width`` is the axis of the width."""
@@ -44,7 +44,7 @@ class CPUFusion(Fusion):
         def never(*arrays: object) -> object:
             return jax.tree.map(lambda x: full_like(x, 0), shared(*arrays))
 
-        return lax.cond(always, shared, never, *arrays)  # type: ignore[no-any-return]
+        return lax.cond(always, shared, never, *arrays)  # type: ignore[no-any-return, unused-ignore]
 
     def row_major(self, function: Callable[..., Array], width: int, x: Array) -> Array:
         if width == -1:

@@ -33,7 +33,7 @@ class Kernel(NamedTuple):
 
 def run(kernel: Kernel, transpose: Kernel | None, *arrays: Array) -> Array:
     """Run a kernel. Given a transpose, it is differentiated as linear in its last array."""
-    return _primitive().bind(*arrays, kernel=kernel, transpose=transpose)  # type: ignore[no-any-return]
+    return _primitive().bind(*arrays, kernel=kernel, transpose=transpose)  # type: ignore[no-any-return, unused-ignore]
 
 
 # JAX has no public types for what these rules take and give
@@ -63,7 +63,7 @@ def _jitted(*arrays: Array, kernel: Kernel, transpose: Kernel | None) -> Array:
 
 def _eagerly(*arrays: Array, kernel: Kernel, transpose: Kernel | None) -> Array:
     with jax.disable_jit(False):
-        return _jitted(*arrays, kernel=kernel, transpose=transpose)  # type: ignore[no-any-return]
+        return _jitted(*arrays, kernel=kernel, transpose=transpose)  # type: ignore[no-any-return, unused-ignore]
 
 
 def _jvp(primals: tuple, tangents: tuple, kernel: Kernel, transpose: Kernel) -> tuple:

@@ -84,7 +84,7 @@ def sums(fusion: Fusion, windows: Windows, clipped: bool, x: Array) -> Group:
     def times(a: Array, numerator: int) -> Array:
         """Multiply by ``numerator`` over the divisor of each forward window."""
         factors = per_window(lambda w, i: numerator / divisor(w, i), forward)
-        return a * along(windows.axis, factors.astype(a.dtype), a.ndim)  # type: ignore[no-any-return]
+        return a * along(windows.axis, factors.astype(a.dtype), a.ndim)  # type: ignore[no-any-return, unused-ignore]
 
     # The pixels of a mean are scaled down before they are added, so that no sum overflows
     scale = most_taps(windows) if is_mean(windows) else 1

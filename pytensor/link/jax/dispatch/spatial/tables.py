@@ -36,7 +36,7 @@ def is_pooling(windows: Windows) -> bool:
 
 def _on_device(table: np.ndarray) -> Array:
     # Without the barrier, XLA would fold what is made of it into a long constant after all
-    return lax.optimization_barrier(jnp.asarray(table))  # type: ignore[no-any-return]
+    return lax.optimization_barrier(jnp.asarray(table))  # type: ignore[no-any-return, unused-ignore]
 
 
 def near_ends(

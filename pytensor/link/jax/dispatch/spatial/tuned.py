@@ -151,7 +151,7 @@ def _linear_map(function: Callable, windows: tuple, dtype: str, x: Array) -> Arr
 @register_tuning(WindowOp)
 def _tuned_kernel(op: WindowOp, node: Apply) -> Callable:
     if _is_max_pool(op):
-        return _max_pool
+        return _max_pool  # type: ignore[no-any-return, unused-ignore]
     if isinstance(op, MaxPoolDerivative):
         return partial(_max_pool_derivative, op.transpose)
     return partial(
