@@ -371,6 +371,14 @@ def pool_2d(
     >>> pt.pool_2d(x, 2, mode="sum").eval({x: image})
     array([[ 5., 12.]])
 
+    Pixels past the last whole window are left out. To bin counts and lose none:
+
+    >>> ones = {x: np.ones((10, 10))}
+    >>> pt.pool_2d(x, 4, mode="sum").sum().eval(ones)
+    array(64.)
+    >>> pt.pool_2d(x, 4, mode="sum", ceil_mode=True).sum().eval(ones)
+    array(100.)
+
     A photograph from Pillow has its channels last:
 
     >>> photo = pt.tensor("photo", dtype="uint8", shape=(300, 451, 3))
