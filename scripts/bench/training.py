@@ -75,11 +75,24 @@ def u_net(nn: Layers, x: Tensor) -> Tensor:
     return nn.conv(nn.join(nn.relu(nn.up(y, 16)), fine), 4, 3)
 
 
+def resnext(nn: Layers, x: Tensor) -> Tensor:
+    return nn.conv(x, nn.channels(x), 3, groups=32)
+
+
 NETWORKS: dict[str, Callable] = {
     "mobile": mobile,
     "u-net": u_net,
     "mobile-7x7": partial(mobile, taps=7),
     "grouped": grouped,
+    "resnext-56": resnext,
+    "resnext-28": resnext,
+    "resnext-14": resnext,
+}
+#: The inputs of those that stand within a network, and so take their input's gradient too
+INNER = {
+    "resnext-56": (8, 128, 56, 56),
+    "resnext-28": (8, 256, 28, 28),
+    "resnext-14": (8, 512, 14, 14),
 }
 
 
@@ -89,11 +102,11 @@ def initial(index: int, shape: tuple) -> np.ndarray:
     return values / np.float32(np.prod(shape[1:]) ** 0.5)
 
 
-def images() -> np.ndarray:
-    return np.random.default_rng(0).standard_normal(SHAPE, "float32")
+def images(name: str) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(INNER.get(name, SHAPE), "float32")
 
 
-def ours(network: Callable, channels_last: bool) -> Call:
+def ours(name: str, channels_last: bool) -> Call:
     import jax
 
     axes, channel_axis = ((-3, -2), -1) if channels_last else ((-2, -1), 1)
@@ -123,17 +136,19 @@ def ours(network: Callable, channels_last: bool) -> Call:
         join=lambda *maps: pt.concatenate(maps, channel_axis),
         channels=channels,
     )
-    data = np.moveaxis(images(), 1, channel_axis).copy()
+    data = np.moveaxis(images(name), 1, channel_axis).copy()
     x = pt.tensor(dtype="float32", shape=data.shape)
-    loss = (network(layers, x) ** 2).mean()
+    loss = (NETWORKS[name](layers, x) ** 2).mean()
     outputs = [loss, *pytensor.grad(loss, weights)]  # type: ignore[misc]
+    if name in INNER:
+        outputs.append(pytensor.grad(loss, x))
     fn = pytensor.function([x, *weights], outputs, mode="JAX", trust_input=True)
     arrays = [data, *(initial(i, w.type.shape) for i, w in enumerate(weights))]
     on_device = jax.device_put(arrays)
     return lambda: jax.block_until_ready(fn(*on_device))
 
 
-def pytorch(network: Callable, channels_last: bool) -> Call:
+def pytorch(name: str, channels_last: bool) -> Call:
     import torch
     from torch.nn import functional
 
@@ -173,27 +188,33 @@ def pytorch(network: Callable, channels_last: bool) -> Call:
         join=lambda *maps: torch.cat(maps, 1),
         channels=lambda x: x.shape[1],
     )
-    x = as_tensor(images())
+    x = as_tensor(images(name)).requires_grad_(name in INNER)
 
     def step() -> list:
         nonlocal used
         used = 0
-        loss = (network(layers, x) ** 2).mean()
-        return [t.cpu() for t in (loss.detach(), *torch.autograd.grad(loss, weights))]
+        loss = (NETWORKS[name](layers, x) ** 2).mean()
+        gradients = torch.autograd.grad(
+            loss, [*weights, x] if name in INNER else weights
+        )
+        return [t.cpu() for t in (loss.detach(), *gradients)]
 
     return step
 
 
 def measure(name: str, rounds: int) -> dict[str, float]:
     """One row, once the four contenders are seen to agree."""
-    network, start = NETWORKS[name], perf_counter()
-    calls = {"NCHW": ours(network, False)}
+    start = perf_counter()
+    calls = {"NCHW": ours(name, False)}
     expected = calls["NCHW"]()
     compile_time = perf_counter() - start
-    calls["last"] = ours(network, True)
-    calls |= {"theirs": pytorch(network, False), "theirs, last": pytorch(network, True)}
+    calls["last"] = ours(name, True)
+    calls |= {"theirs": pytorch(name, False), "theirs, last": pytorch(name, True)}
     for contender, call in calls.items():
-        for result, value in zip(call(), expected, strict=True):
+        results = call()
+        if name in INNER and contender == "last":
+            results[-1] = np.moveaxis(results[-1], -1, 1)
+        for result, value in zip(results, expected, strict=True):
             # Rounding moves a few activations across the kink of a ReLU
             tolerance = 1e-2 * np.abs(value).max()
             np.testing.assert_allclose(result, value, atol=tolerance, err_msg=contender)

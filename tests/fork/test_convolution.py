@@ -46,7 +46,7 @@ def test_against_pytorch(kernel_shape, arguments, axes):
 @pytest.mark.slow
 @pytest.mark.parametrize("axis_type", ["Auto", "Explicit"])
 def test_batch_stays_sharded(axis_type):
-    """Each device convolves its own images. Only the kernel's gradient is summed over them."""
+    """Each device convolves its own images. Only the kernel's gradient is summed, by JAX's own too."""
     pytest.importorskip("jax")
     code = """
     import re, sys, jax
@@ -66,6 +66,7 @@ def test_batch_stays_sharded(axis_type):
         ((4, 1, 3, 3), dict(padding=1, groups=4, axes=(-3, -2))),
         ((4, 1, 9, 7), dict(stride=(2, 1), padding="same", groups=4)),
         ((40, 2, 3, 3), dict(groups=2)),
+        ((20, 2, 2, 2), dict(padding=((2, 1), (1, 2)), groups=2)),
         ((3, 4, 2, 2), dict(dilation=2, axes=(-3, -2))),
     ]:
         weights = rng.normal(size=shape)
@@ -81,6 +82,19 @@ def test_batch_stays_sharded(axis_type):
             np.testing.assert_allclose(result, value, atol=1e-10)
         assert all(r.sharding.is_equivalent_to(sharding, 4) for r in results[:2])
         assert not re.search("all-gather|all-to-all|collective-", program.as_text()), shape
+
+        def cost(x, kernel):
+            return (fn(x, kernel)[0] ** 2).sum() / 2
+
+        def total(x, kernel):
+            return jax.lax.psum(cost(x, kernel), "batch")
+
+        specs = dict(in_specs=(sharding.spec, PartitionSpec()), out_specs=PartitionSpec())
+        with jax.set_mesh(mesh):
+            f = cost if sys.argv[1] == "Explicit" else jax.shard_map(total, **specs)
+            results = jax.jit(jax.grad(f, (0, 1)))(sharded, weights)
+        for result, value in zip(results, expected[1:], strict=True):
+            np.testing.assert_allclose(result, value, atol=1e-10)
     """
     run_python(code, axis_type, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
 

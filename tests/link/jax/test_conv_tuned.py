@@ -1,5 +1,9 @@
 """Which kernel convolves under JAX on a CPU, each against brute force, and their memory."""
 
+import re
+import tracemalloc
+from collections import Counter
+from functools import partial
 from itertools import cycle
 from math import prod
 
@@ -8,103 +12,116 @@ import pytest
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import pullback
+from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OUTPUT
 from tests.tensor.spatial.conv import (
     CASES,
     FIRST,
     LAST,
     LAYOUTS,
+    assert_close,
     check_non_finite_pixels,
     check_shapes,
+    normal,
     static_nodes,
 )
 
 
 jax = pytest.importorskip("jax")
-from pytensor.link.jax.dispatch.spatial import conv_tuned
+from pytensor.link.jax.dispatch.spatial.conv_choice import KERNEL_NAMES, kernel_name
 from tests.link.jax.test_conv import KINDS, example, jitted
 
 
 SAME, SLOW = dict(padding="same"), pytest.mark.slow
-DEPTHWISE, PRODUCTS, LAX = (["depthwise"] * 3, ["products"] * 3, ["lax"] * 3)
+DEPTHWISE = "elementwise phases elementwise"
+FEW, PRODUCTS = "elementwise phases products", "products phases products"
+GROUPED_LAX, DENSE_LAX = "lax phases products", "lax phases lax"
 
-# The input's shape, the kernel's, the layout, the other arguments, and what gives the output
-# and the two gradients. Each kernel is here, and either side of each of its thresholds.
+
+def case(shape, kernel_shape, axes, kernels, **arguments):
+    return shape, kernel_shape, axes, arguments, kernels
+
+
+# The input's shape, the kernel's, the layout, what gives the output and the two gradients,
+# and the other arguments. Each kernel is here, and either side of each of its thresholds.
 LAYERS = {
-    "8 channels": ((2, 8, 17, 16), (8, 1, 3, 3), LAST, SAME, DEPTHWISE),
-    "7 channels": ((2, 7, 5, 17), (7, 1, 2, 3), LAST, dict(stride=2), DEPTHWISE),
-    "72 taps": (
-        (2, 1, 26, 33),
-        (1, 1, 9, 8),
-        FIRST,
-        dict(padding=((0, 3), (2, 1))),
-        DEPTHWISE,
+    "8 channels": case((2, 8, 17, 7), (8, 1, 3, 3), LAST, DEPTHWISE, **SAME),
+    "7 channels": case((2, 7, 5, 17), (7, 1, 2, 3), LAST, DEPTHWISE, stride=2),
+    "67 taps": case(
+        (2, 1, 3, 80), (1, 1, 1, 67), FIRST, DEPTHWISE, padding=((0, 3), (2, 1))
     ),
-    "wide padding": ((2, 2, 4, 5), (2, 1, 7, 7), FIRST, SAME, DEPTHWISE),
-    "16 phases": (
+    "wide padding": case((2, 2, 4, 5), (2, 1, 7, 7), FIRST, DEPTHWISE, **SAME),
+    "little read": case(
+        (1, 2, 20, 21), (2, 1, 2, 2), FIRST, DEPTHWISE, stride=6, padding=1
+    ),
+    "little read, last": case(
+        (1, 2, 20, 21), (2, 1, 2, 2), LAST, "lax phases elementwise", stride=6
+    ),
+    "129 strided taps": case(
+        (1, 2, 4, 60), (2, 1, 3, 43), FIRST, "lax phases elementwise", stride=(1, 8)
+    ),
+    "16 dilated phases": case(
+        (1, 2, 17, 15), (2, 1, 5, 5), FIRST, DEPTHWISE, stride=4, dilation=(3, 1)
+    ),
+    "20 dilated phases": case(
         (1, 2, 17, 15),
         (2, 1, 5, 5),
-        FIRST,
-        dict(stride=4, dilation=(2, 1)),
-        DEPTHWISE,
-    ),
-    "20 phases": (
-        (1, 4, 11, 15),
-        (2, 2, 6, 5),
         LAST,
-        dict(stride=(5, 4), padding=1),
-        PRODUCTS,
+        "elementwise lax elementwise",
+        stride=(5, 4),
+        dilation=(2, 1),
     ),
-    "groups": ((2, 6, 16, 17), (6, 2, 3, 3), LAST, SAME, PRODUCTS),
-    "small planes": (
-        (2, 4, 3, 3),
-        (12, 2, 3, 2),
-        FIRST,
-        dict(stride=(1, 2), padding=2),
-        PRODUCTS,
+    "three runs of phases": case(
+        (1, 4, 11, 15), (2, 2, 7, 5), LAST, FEW, stride=(5, 4), padding=1
     ),
-    "widening 1x1": ((2, 5, 4, 17), (16, 5, 1, 1), LAST, {}, PRODUCTS),
-    "no overlap": ((2, 5, 8, 9), (3, 5, 2, 2), LAST, dict(stride=2), PRODUCTS),
-    "overlap": (
-        (2, 5, 8, 9),
-        (3, 5, 2, 3),
-        FIRST,
-        dict(stride=2, dilation=2, padding=1),
-        LAX,
+    "8 outputs in a group": case((2, 8, 6, 8), (16, 4, 3, 3), LAST, FEW, **SAME),
+    "9 outputs in a group": case((2, 8, 6, 8), (18, 4, 2, 2), FIRST, PRODUCTS, **SAME),
+    "16 channels in a group": case((1, 32, 4, 9), (8, 16, 2, 3), FIRST, FEW, **SAME),
+    "17 channels in a group": case(
+        (1, 34, 4, 9), (6, 17, 2, 3), FIRST, GROUPED_LAX, **SAME
     ),
-    "4 channels": (
-        (2, 4, 9, 16),
-        (5, 4, 4, 4),
-        FIRST,
-        SAME,
-        ["products", "lax", "products"],
+    "11 groups": case((2, 55, 7, 6), (55, 5, 2, 2), LAST, PRODUCTS, **SAME),
+    "small planes": case(
+        (2, 4, 3, 3), (12, 2, 3, 2), FIRST, GROUPED_LAX, stride=(1, 2), padding=2
     ),
-    "4 channels, 20 taps": (
-        (2, 4, 9, 8),
-        (5, 4, 5, 4),
-        FIRST,
-        SAME,
-        ["lax", "lax", "products"],
+    "1x1": case((2, 5, 4, 3), (16, 5, 1, 1), FIRST, PRODUCTS),
+    "1x1, last": case((2, 5, 4, 17), (16, 5, 1, 1), LAST, GROUPED_LAX),
+    "no overlap": case((2, 5, 12, 13), (3, 5, 2, 2), LAST, PRODUCTS, stride=2),
+    "no overlap, 6 taps": case(
+        (2, 5, 12, 13), (3, 5, 2, 3), FIRST, DENSE_LAX, stride=3
     ),
+    "overlap": case(
+        (2, 5, 8, 9), (3, 5, 2, 3), FIRST, "lax lax lax", stride=2, padding=1
+    ),
+    "dilated": case((2, 5, 8, 9), (3, 5, 2, 3), LAST, DENSE_LAX, dilation=2, padding=1),
+    "dilated, 10 taps": case(
+        (2, 5, 8, 9), (3, 5, 2, 5), LAST, DENSE_LAX, dilation=2, **SAME
+    ),
+    "one output": case((2, 5, 4, 3), (3, 5, 4, 3), LAST, "lax lax lax"),
+    "4 channels, 16 taps": case((1, 4, 12, 16), (60, 4, 4, 4), FIRST, PRODUCTS, **SAME),
+    "4 channels, 49 taps": case((2, 4, 9, 8), (9, 4, 7, 7), FIRST, GROUPED_LAX, **SAME),
+    "4 channels, 50 taps": case((2, 4, 9, 8), (9, 4, 10, 5), FIRST, DENSE_LAX, **SAME),
 }
+
+
+def layer_of(name):
+    shape, kernel_shape, axes, arguments, _ = LAYERS[name]
+    node, *_ = static_nodes(shape, kernel_shape, axes, **arguments)
+    (x, kernel, _), groups = node.inputs, shape[1] // kernel_shape[1]
+    shapes = node.op.checked_shapes(x.type.shape, kernel.type.shape, groups)
+    return node.op.layer(shapes, groups)
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_choice_of_kernels(name):
     """Each layer reaches the kernels that it is there for."""
-    shape, kernel_shape, axes, arguments, expected = LAYERS[name]
-    nodes = static_nodes(shape, kernel_shape, axes, **arguments)
-    op, (x, kernel, _) = nodes[0].op, nodes[0].inputs
-    shapes = op.checked_shapes(
-        x.type.shape, kernel.type.shape, shape[1] // kernel_shape[1]
-    )
-    layer = op.layer(shapes, shape[1] // kernel_shape[1])
-    assert [conv_tuned.kernel_name(node.op.result, layer) for node in nodes] == expected
+    chosen = [kernel_name(r, layer_of(name)) for r in (OUTPUT, IMAGE, KERNEL)]
+    assert chosen == LAYERS[name][-1].split()
 
 
 def test_every_kernel_is_reached():
     """A new kernel needs a layer above."""
-    reached = {name for *_, names in LAYERS.values() for name in names}
-    assert reached == conv_tuned.KERNEL_NAMES
+    reached = {name for *_, names in LAYERS.values() for name in names.split()}
+    assert reached == KERNEL_NAMES
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -112,6 +129,73 @@ def test_kernels(name):
     """Each gives brute force's value and gradients."""
     shape, kernel_shape, axes, arguments, _ = LAYERS[name]
     check_shapes("JAX", axes, [(shape, kernel_shape)], **arguments)
+
+
+def both_gradients(kind):
+    """The output and both gradients, by PyTensor and by JAX."""
+    fn = jitted(kind, FIRST)
+
+    def by_jax(x, kernel, g):
+        out, vjp = jax.vjp(lambda x, kernel: fn(x, kernel, g)[0], x, kernel)
+        return out, *vjp(g)
+
+    return fn, by_jax
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_jax_grad_runs_the_same_kernels(kind):
+    """Differentiating their loops instead would keep an image for each tap."""
+    arrays, _ = example(kind, FIRST)
+    ours, theirs = (
+        Counter(
+            re.findall(r"stablehlo\.(while|case|conv\w+n|dot_general|scatter)\b", text)
+        )
+        for text in (jax.jit(f).lower(*arrays).as_text() for f in both_gradients(kind))
+    )
+    assert ours and theirs == ours
+
+
+def test_jax_transforms_nest():
+    """Derivatives to second order, of maps over either argument, are those of `lax`'s own."""
+    x, kernel = normal((2, 3, 1, 2, 5, 6), (3, 4, 1, 3, 3), dtype="float64")
+    inputs = pt.dtensor4(), pt.dtensor4()
+    out = pt.conv_2d(*inputs, 2, "same", groups=2)
+    fn = pytensor.function(inputs, out, mode="JAX").vm.jit_fn
+
+    def derivatives(layer):
+        over_both = jax.vmap(jax.vmap(layer), (0, None))
+        over_kernels = jax.vmap(layer, (None, 0))
+
+        def cost(x, kernel):
+            return (over_both(x, kernel) ** 2).sum() + (
+                over_kernels(x[0, 0], kernel) ** 3
+            ).sum()
+
+        return jax.jit(lambda *a: jax.jvp(jax.grad(cost, (0, 1)), a, a))(x, kernel)
+
+    ours = derivatives(lambda *arrays: fn(*arrays)[0])
+    theirs = derivatives(
+        partial(
+            jax.lax.conv_general_dilated,
+            window_strides=(2, 2),
+            padding="SAME",
+            feature_group_count=2,
+        )
+    )
+    jax.tree.map(partial(assert_close, dtype="float64"), ours, theirs)
+
+
+def test_host_builds_no_table_by_tap():
+    """Lowering a long filter at a long stride takes megabytes."""
+    x, kernel = pt.ftensor4(), pt.ftensor4()
+    out = pt.conv_2d(x, kernel, (1, 32), "same")
+    fn = pytensor.function([x, kernel], pullback(out, [x, kernel], out), mode="JAX")
+    arrays = normal((1, 1, 1, 200_000), (1, 1, 1, 257))
+    tracemalloc.start()
+    fn.vm.jit_fn.lower(*arrays)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 50e6
 
 
 def test_kernels_confine_nan():
@@ -134,6 +218,9 @@ def test_kernels_confine_nan():
         pytest.param((32, 64, 16, 16), (64, 1, 31, 31), {}, marks=SLOW),
         pytest.param((8, 3, 64, 64), (16, 3, 7, 7), {}, marks=SLOW),
         pytest.param((8, 64, 40, 40), (4, 64, 3, 3), dict(dilation=12), marks=SLOW),
+        pytest.param(
+            (8, 64, 40, 40), (64, 64, 3, 3), dict(stride=3, dilation=2), marks=SLOW
+        ),
     ],
 )
 def test_scratch_memory(shape, kernel_shape, arguments, axes):
@@ -153,12 +240,11 @@ def test_scratch_memory(shape, kernel_shape, arguments, axes):
     assert scratch <= 4 * 4 * (prod(shape) + prod(out.type.shape))
 
 
-@pytest.mark.parametrize("kind, count", [*zip(KINDS, [3, 0, 0, 0])])
-def test_a_cpu_gets_no_slow_convolution(kind, count):
-    """There XLA's own is kept for dense layers alone."""
+@pytest.mark.parametrize("kind", ["grouped", "depthwise"])
+def test_a_cpu_gets_no_slow_convolution(kind):
+    """There XLA's own is very slow for small groups."""
     export = jax.export.export(jitted(kind, LAST), platforms=["cpu"])
-    text = export(*example(kind, LAST)[0]).mlir_module()
-    assert text.count("stablehlo.convolution") == count
+    assert "stablehlo.convolution" not in export(*example(kind, LAST)[0]).mlir_module()
 
 
 @pytest.mark.parametrize("name, axes", [*zip(CASES, cycle([FIRST, LAST]))])

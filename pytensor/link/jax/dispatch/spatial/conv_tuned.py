@@ -1,74 +1,135 @@
-"""Which tuned kernel convolves a layer on a CPU. Every other platform gets the plain one.
-
-XLA's own convolution (0.10 to 0.12) is good there at dense layers of overlapping windows. It
-is very slow with groups or a lone channel, and transposes what a matrix product need not.
-"""
+"""A convolution as a `Kernel`: tuned on a CPU, and plain on every other platform."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch import conv
-from pytensor.link.jax.dispatch.spatial import conv_depthwise, conv_products
-from pytensor.link.jax.dispatch.spatial.conv_shifts import input_gradient
+from pytensor.link.jax.dispatch.spatial import (
+    conv_elementwise,
+    conv_products,
+    full_like,
+)
+from pytensor.link.jax.dispatch.spatial.conv_choice import kernel_name, writes_padding
+from pytensor.link.jax.dispatch.spatial.conv_phases import input_gradient
+from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUFusion
+from pytensor.link.jax.dispatch.spatial.primitive import run, run_jitted
+from pytensor.link.jax.dispatch.spatial.slicing import reshape_axis
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.conv import BaseConv
-from pytensor.tensor.spatial.conv_geometry import KERNEL, OUTPUT, Layer
+from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OUTPUT, Layer
 
 
-# A network's first layer has so few. Its shifts cost less than XLA's transposes of its output.
-FEW_CHANNELS = 4
-
-BY_SHIFTS = {"depthwise": conv_depthwise, "products": conv_products}
-KERNEL_NAMES = {*BY_SHIFTS, "lax"}
+BY_SHIFTS = {"elementwise": conv_elementwise, "products": conv_products}
+#: The arrays that each result is made from
+OPERANDS = {OUTPUT: (IMAGE, KERNEL), IMAGE: (OUTPUT, KERNEL), KERNEL: (IMAGE, OUTPUT)}
 
 
-def kernel_name(result: int, layer: Layer) -> str:
-    """Which of `KERNEL_NAMES` gives ``result`` on a CPU. JAX learns the layer when it traces."""
-    if layer.channels == layer.outputs == layer.groups:
-        return "depthwise"
-    axes = layer.rows, layer.cols
-    if layer.groups > 1 or all(along.taps <= along.stride for along in axes):
-        return "products"
-    if layer.channels <= FEW_CHANNELS and not layer.channels_last:
-        is_small = layer.rows.taps * layer.cols.taps <= conv_products.MAX_TAPS
-        if result == KERNEL or (result == OUTPUT and is_small):
-            return "products"
-    return "lax"
+def _group_by_group(result: int, layer: Layer, x: Array, kernel: Array) -> Array:
+    """XLA's dense convolution for each group. For its grouped one, it gathers a sharded batch."""
+    groups, axis = layer.groups, conv.layout(layer).index("C") - 4
+    one = layer._replace(
+        groups=1, channels=layer.channels // groups, outputs=layer.outputs // groups
+    )
+    parts = reshape_axis(x, axis, axis, (groups, x.shape[axis] // groups))
+    operands = (
+        jnp.moveaxis(parts, axis - 1, 0),
+        reshape_axis(kernel, -4, -4, (groups, -1)),
+    )
+    results = lax.map(
+        lambda pair: conv.convolve(result, one, *pair, pads_first=False), operands
+    )
+    return lax.collapse(jnp.moveaxis(results, 0, axis - 1), axis + 4, axis + 6)
 
 
-def _by_shifts(result: int, layer: Layer, first: Array, second: Array) -> Array:
-    """Run a kernel in the layout that it prefers. Transposing costs less than the other."""
-    kernels = BY_SHIFTS[kernel_name(result, layer)]
+def _on_cpu(
+    fusion: Fusion, result: int, layer: Layer, first: Array, second: Array
+) -> Array:
+    name = kernel_name(result, layer)
+    if name == "lax" and layer.groups > 1 and not isinstance(fusion, OneCPUFusion):
+        return _group_by_group(result, layer, first, second)
+    if name == "lax":
+        pads_first = result != IMAGE and writes_padding(layer)
+        return conv.convolve(result, layer, first, second, pads_first=pads_first)
+    if name == "phases":
+        return input_gradient(partial(_on_cpu, fusion, OUTPUT), layer, first, second)
+
+    # Transposing costs less than running a kernel in the layout that it does not prefer
+    kernels: Any = BY_SHIFTS[name]
     inner = layer._replace(channels_last=kernels.prefers_channels_last(layer))
     given, preferred = (conv.layout(each).index("C") for each in (layer, inner))
-
-    first = jnp.moveaxis(first, given, preferred)
-    if result == KERNEL:
-        g = jnp.moveaxis(second, given, preferred)
-        return kernels.kernel_gradient(inner, first, g)  # type: ignore[no-any-return, unused-ignore]
+    x = jnp.moveaxis(first, given, preferred)
     if result == OUTPUT:
-        out = kernels.convolve(inner, first, second)
-    else:
-        out = input_gradient(kernels.convolve, inner, first, second)
-    return jnp.moveaxis(out, preferred, given)
+        return jnp.moveaxis(
+            kernels.convolve(fusion, inner, x, second), preferred, given
+        )
+    g = jnp.moveaxis(second, given, preferred)
+    return jnp.asarray(kernels.kernel_gradient(fusion, inner, x, g))
 
 
-# A network repeats its layers, and `jit` traces and lowers each kind once
-@partial(jax.jit, static_argnums=(0, 1))
-def _run(result: int, layer: Layer, first: Array, second: Array) -> Array:
-    plain = partial(conv.convolve, result, layer)
-    if kernel_name(result, layer) == "lax":  # Only a GPU needs its padding written out
-        on_cpu = partial(plain, pads_first=False)
-    else:
-        on_cpu = partial(_by_shifts, result, layer)
-    return lax.platform_dependent(first, second, cpu=on_cpu, default=plain)  # type: ignore[no-any-return, unused-ignore]
+class Convolution(NamedTuple):
+    """The `Kernel` for one of a layer's three arrays, which are each other's transposes."""
+
+    result: int
+    layer: Layer
+    #: For each `jax.vmap` around it, from the innermost, the arrays that have its axis
+    batches: tuple[frozenset[int], ...] = ()
+
+    @property
+    def linear(self) -> slice:
+        return slice(None)
+
+    def compute(self, fusion: Fusion, *arrays: Array) -> Array:
+        if not self.batches:
+            on_cpu = isinstance(fusion, CPUFusion)
+            convolve = partial(_on_cpu, fusion) if on_cpu else conv.convolve
+            return convolve(self.result, self.layer, *arrays)
+        *inner, batched = self.batches
+        one = partial(self._replace(batches=tuple(inner)).compute, fusion)
+        axes = [0 if role in batched else None for role in OPERANDS[self.result]]
+        results: Array = jax.vmap(one, axes)(*arrays)
+        return results if self.result in batched else results.sum(0)
+
+    def result_type(self, *types: Any) -> Any:
+        return jax.make_jaxpr(partial(self.compute, Fusion()))(*types).out_avals[0]
+
+    def pull_back(self, position: int, cotangent: Array, *arrays: Array) -> Array:
+        roles = OPERANDS[self.result]
+        known = {roles[1 - position]: arrays[1 - position], self.result: cotangent}
+        operands = (known[role] for role in OPERANDS[roles[position]])
+        return run(self._replace(result=roles[position]), *operands)
+
+    def map(self, axis: Any, arrays: tuple, dims: tuple) -> Array:
+        roles = OPERANDS[self.result]
+        batched = {
+            role for role, dim in zip(roles, dims, strict=True) if dim is not None
+        }
+        kernel = self._replace(
+            batches=(*self.batches, frozenset({*batched, self.result}))
+        )
+        return run(
+            kernel,
+            *(
+                x if dim is None else jnp.moveaxis(x, dim, 0)
+                for x, dim in zip(arrays, dims, strict=True)
+            ),
+        )
+
+
+def _convolve(result: int, layer: Layer, *operands: Array) -> Any:
+    # Under `jax.shard_map`, JAX sums a gradient over the devices where its array begins to
+    # vary by device. That must be outside the primitive, so each operand varies as both do.
+    zero = full_like(sum(lax.stop_gradient(x).sum() for x in operands), 0)
+    alike = (jnp.where(np.False_, zero, x) for x in operands)
+    return run_jitted(Convolution(result, layer), *alike)
 
 
 @register_tuning(BaseConv)
 def _tuned_kernel(op: BaseConv, node: Apply) -> Callable:
-    return partial(_run, op.result)
+    return partial(_convolve, op.result)

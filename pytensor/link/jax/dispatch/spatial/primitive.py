@@ -1,91 +1,92 @@
-"""A JAX primitive that runs a kernel, and knows the kernel that is its transpose.
+"""A JAX primitive that runs a kernel, and knows the kernels that are its transposes.
 
 Samplers differentiate a compiled function with `jax.grad`. Left to itself, JAX would turn
-the kernels' gathers into scatters, which are slow and on a GPU not deterministic. The
+the kernels' gathers into scatters, and keep an image for each step of their loops. The
 primitive also picks the `Fusion` when it is lowered, which is when the platform is known.
 """
 
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Any, NamedTuple
+from functools import cache, partial, reduce
+from typing import Any, Protocol
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUFusion
-from pytensor.tensor.spatial.windows import Windows
 
 
-class Kernel(NamedTuple):
-    """``function(fusion, windows, dtype, *arrays)``.
-
-    The result has the last array's batch axes, and ``size`` on the axes of the windows.
-    """
-
-    function: Callable[..., Array]
-    windows: tuple[Windows, ...]
-    dtype: str
-    size: tuple[int, ...]
+# JAX has no public types for what its rules take and give, so here they are `Any`
 
 
-def run(kernel: Kernel, transpose: Kernel | None, *arrays: Array) -> Array:
-    """Run a kernel. Given a transpose, it is differentiated as linear in its last array."""
-    return _primitive().bind(*arrays, kernel=kernel, transpose=transpose)  # type: ignore[no-any-return, unused-ignore]
+class Kernel(Protocol):
+    """A hashable function of some arrays, and what JAX must know to transform it."""
+
+    @property
+    def linear(self) -> slice:
+        """The arrays in each of which it is linear. It has no derivative for the others."""
+
+    def compute(self, fusion: Fusion, *arrays: Array) -> Array: ...
+
+    def result_type(self, *types: Any) -> Any: ...
+
+    def pull_back(self, position: int, cotangent: Array, *arrays: Array) -> Array:
+        """The gradient for one of the arrays, which itself is only a placeholder."""
+
+    def map(self, axis: Any, arrays: tuple, dims: tuple) -> Array:
+        """Run on a batch, which is on these ``dims`` of the arrays and first in the result."""
 
 
-# JAX has no public types for what these rules take and give
+def run(kernel: Kernel, *arrays: Array) -> Array:
+    result: Array = _primitive().bind(*arrays, kernel=kernel)
+    return result
 
 
-def _result_type(*arrays: Any, kernel: Kernel, transpose: Kernel | None) -> Any:
-    shape = list(arrays[-1].shape)
-    shape[kernel.windows[0].axis], shape[kernel.windows[1].axis] = kernel.size
-    dtype = np.dtype(kernel.dtype)
-    return arrays[-1].update(shape=tuple(shape), dtype=dtype, weak_type=False)
+#: A network repeats its layers, and `jit` lowers each kind once
+run_jitted = jax.jit(run, static_argnums=0)
 
 
-def _lower(fusion: Fusion, context: Any, *args: Any, kernel: Kernel, **_: Any) -> Any:
-    function = partial(kernel.function, fusion, kernel.windows, kernel.dtype)
+def _eagerly(*arrays: Array, kernel: Kernel) -> Any:
+    with jax.disable_jit(False):
+        return run_jitted(kernel, *arrays)
+
+
+def _lower(fusion: Fusion, context: Any, *args: Any, kernel: Kernel) -> Any:
+    function = partial(kernel.compute, fusion)
     return mlir.lower_fun(function, multiple_results=False)(context, *args)
 
 
-def _lower_for_cpu(context: Any, *args: Any, **params: Any) -> Any:
+def _lower_for_cpu(context: Any, *args: Any, kernel: Kernel) -> Any:
     alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
-    return _lower(OneCPUFusion() if alone else CPUFusion(), context, *args, **params)
+    fusion = OneCPUFusion() if alone else CPUFusion()
+    return _lower(fusion, context, *args, kernel=kernel)
 
 
-@partial(jax.jit, static_argnames=("kernel", "transpose"))
-def _jitted(*arrays: Array, kernel: Kernel, transpose: Kernel | None) -> Array:
-    return run(kernel, transpose, *arrays)
-
-
-def _eagerly(*arrays: Array, kernel: Kernel, transpose: Kernel | None) -> Array:
-    with jax.disable_jit(False):
-        return _jitted(*arrays, kernel=kernel, transpose=transpose)  # type: ignore[no-any-return, unused-ignore]
-
-
-def _jvp(primals: tuple, tangents: tuple, kernel: Kernel, transpose: Kernel) -> tuple:
-    out = run(kernel, transpose, *primals)
-    if isinstance(tangents[-1], ad.Zero):
+def _jvp(primals: tuple, tangents: tuple, kernel: Kernel) -> tuple:
+    out = run(kernel, *primals)
+    terms = [
+        run(kernel, *primals[:i], tangents[i], *primals[i + 1 :])
+        for i in range(len(primals))[kernel.linear]
+        if not isinstance(tangents[i], ad.Zero)
+    ]
+    if not terms:
         return out, ad.Zero(jax.typeof(out).to_tangent_aval())
-    return out, run(kernel, transpose, *primals[:-1], tangents[-1])
+    return out, reduce(jnp.add, terms)
 
 
-def _transpose(g: Array, *arrays: Array, kernel: Kernel, transpose: Kernel) -> list:
-    result = run(transpose, kernel, *arrays[:-1], ad.instantiate_zeros(g))
-    return [*(None for _ in arrays[:-1]), result]
+def _transpose(cotangent: Array, *arrays: Array, kernel: Kernel) -> list:
+    g = ad.instantiate_zeros(cotangent)
+    return [
+        kernel.pull_back(i, g, *arrays) if ad.is_undefined_primal(array) else None
+        for i, array in enumerate(arrays)
+    ]
 
 
-def _batch(axis: Any, arrays: tuple, dims: tuple, **params: Kernel) -> tuple:
+def _batch(axis: Any, arrays: tuple, dims: tuple, kernel: Kernel) -> tuple:
     if all(dim is None for dim in dims):
-        return _primitive().bind(*arrays, **params), None
-    batched = (
-        batching.bdim_at_front(x, dim, axis.size, mesh_axis=axis.explicit_mesh_axis)
-        for x, dim in zip(arrays, dims, strict=True)
-    )
-    return _primitive().bind(*batched, **params), 0
+        return run(kernel, *arrays), None
+    return kernel.map(axis, arrays, dims), 0
 
 
 @cache
@@ -93,7 +94,7 @@ def _primitive() -> Primitive:
     """Made at first use, so that a JAX whose internals differ can run every other graph."""
     primitive = Primitive("pytensor_spatial_kernel")
     primitive.def_impl(_eagerly)
-    primitive.def_abstract_eval(_result_type)
+    primitive.def_abstract_eval(lambda *types, kernel: kernel.result_type(*types))
     ad.primitive_jvps[primitive] = _jvp
     ad.primitive_transposes[primitive] = _transpose
     batching.fancy_primitive_batchers[primitive] = _batch

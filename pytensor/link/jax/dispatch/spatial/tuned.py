@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.interpreters import batching
 
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch import pool
@@ -13,7 +16,7 @@ from pytensor.link.jax.dispatch.spatial import max_pool_large as large
 from pytensor.link.jax.dispatch.spatial import max_pool_small as small
 from pytensor.link.jax.dispatch.spatial import resample, slicing
 from pytensor.link.jax.dispatch.spatial.fusion import Fusion
-from pytensor.link.jax.dispatch.spatial.primitive import Kernel, run
+from pytensor.link.jax.dispatch.spatial.primitive import run
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.pool import (
     MaxPoolDerivative,
@@ -96,31 +99,72 @@ def kernel_names(node: Apply, windows: tuple[Windows, Windows]) -> set[str]:
     return set(map(resample.choose_algorithm, windows))
 
 
+class WindowKernel(NamedTuple):
+    """The `Kernel` for ``function(fusion, windows, dtype, *arrays)``.
+
+    The result has the last array's batch axes, and ``size`` on the axes of the windows. Given
+    a ``transposed`` one, it is linear in that array.
+    """
+
+    function: Callable[..., Array]
+    windows: tuple[Windows, ...]
+    dtype: str
+    size: tuple[int, ...]
+    transposed: Any = None
+
+    @property
+    def linear(self) -> slice:
+        return slice(-1, None)
+
+    def compute(self, fusion: Fusion, *arrays: Array) -> Array:
+        return self.function(fusion, self.windows, self.dtype, *arrays)
+
+    def result_type(self, *types: Any) -> Any:
+        shape = list(types[-1].shape)
+        shape[self.windows[0].axis], shape[self.windows[1].axis] = self.size
+        dtype = np.dtype(self.dtype)
+        return types[-1].update(shape=tuple(shape), dtype=dtype, weak_type=False)
+
+    def pull_back(self, position: int, cotangent: Array, *arrays: Array) -> Array:
+        kernel = self.transposed._replace(transposed=self._replace(transposed=None))
+        return run(kernel, *arrays[:-1], cotangent)
+
+    def map(self, axis: Any, arrays: tuple, dims: tuple) -> Array:
+        batched = (
+            batching.bdim_at_front(x, dim, axis.size, mesh_axis=axis.explicit_mesh_axis)
+            for x, dim in zip(arrays, dims, strict=True)
+        )
+        return run(self, *batched)
+
+
 def _output_size(windows: tuple) -> tuple[int, ...]:
     return tuple(along_axis.output_length for along_axis in windows)
 
 
-def _derivatives(windows: tuple, x: Array, dtype: str) -> tuple[Kernel, Kernel]:
-    """The pushforward and the pullback of max pooling ``x``, on values of ``dtype``."""
-    rows, cols = windows
-    pullback = MAX_POOL_KERNELS[_choose_pullback(rows, cols, x.dtype.name)]
-    return (
-        Kernel(_plain_pushforward, windows, dtype, _output_size(windows)),
-        Kernel(pullback, windows, dtype, (rows.input_length, cols.input_length)),
+def _derivative(backward: bool, windows: tuple, x: Array, values: Array) -> Array:
+    """The pushforward of max pooling ``x`` or, ``backward``, its pullback."""
+    (rows, cols), dtype = windows, values.dtype.name
+    function = MAX_POOL_KERNELS[_choose_pullback(rows, cols, x.dtype.name)]
+    pullback = WindowKernel(
+        function, windows, dtype, (rows.input_length, cols.input_length)
     )
+    pushforward = WindowKernel(
+        _plain_pushforward, windows, dtype, _output_size(windows)
+    )
+    kernel, other = (pullback, pushforward) if backward else (pushforward, pullback)
+    return run(kernel._replace(transposed=other), x, values)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _max_pool(windows: tuple, x: Array) -> Array:
     function = MAX_POOL_KERNELS[_choose_maximum(*windows)]
-    return run(Kernel(function, windows, x.dtype.name, _output_size(windows)), None, x)
+    return run(WindowKernel(function, windows, x.dtype.name, _output_size(windows)), x)
 
 
 @_max_pool.defjvp
 def _max_pool_jvp(windows: tuple, primals: tuple, tangents: tuple) -> tuple:
     [x], [tangent] = primals, tangents
-    pushforward, pullback = _derivatives(windows, x, x.dtype.name)
-    return _max_pool(windows, x), run(pushforward, pullback, x, tangent)
+    return _max_pool(windows, x), _derivative(False, windows, x, tangent)
 
 
 def _max_pool_derivative(
@@ -131,21 +175,19 @@ def _max_pool_derivative(
     corner = x
     for along_axis in windows:
         corner = slicing.index(corner, along_axis.axis, slice(1))
-    values = jnp.where(corner == corner, values, values)
-
-    pushforward, pullback = _derivatives(windows, x, values.dtype.name)
-    if backward:
-        return run(pullback, pushforward, x, values)
-    return run(pushforward, pullback, x, values)
+    return _derivative(
+        backward, windows, x, jnp.where(corner == corner, values, values)
+    )
 
 
 def _linear_map(function: Callable, windows: tuple, dtype: str, x: Array) -> Array:
     transposed = tuple(map(transpose, windows))
-    forward = Kernel(function, windows, dtype, _output_size(windows))
-    backward = Kernel(
+    backward = WindowKernel(
         resample.resample, transposed, x.dtype.name, _output_size(transposed)
     )
-    return run(forward, backward, x)
+    return run(
+        WindowKernel(function, windows, dtype, _output_size(windows), backward), x
+    )
 
 
 @register_tuning(WindowOp)
