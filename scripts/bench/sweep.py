@@ -9,7 +9,7 @@ import tracemalloc
 from collections.abc import Callable
 from functools import cache
 from math import prod
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,12 +107,15 @@ def numba_programs(layer: Layer) -> dict[str, Program]:
         def call() -> list:
             return [each() for each in steps]
 
+        def peak() -> int:
+            tracemalloc.start()
+            call()
+            _, most = tracemalloc.get_traced_memory()
+            tracemalloc.stop()
+            return most
+
         call()  # Compiles
-        tracemalloc.start()
-        call()
-        _, peak = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        return Program(call, peak)
+        return Program(call, min(peak(), peak()))
 
     steps = [step(v.owner) for v in (out, *gradients)]
     return {"value": program(steps[:1]), "gradient": program(steps)}
@@ -134,12 +137,19 @@ def measure(layer: Layer, backend: str, rounds: int) -> dict[str, Ratios]:
                 result, expected, atol=tolerance, err_msg=str(layer)
             )
         calls = {"tuned": ours.call, "plain": theirs.call}
-        with threadpool_limits(1 if backend == "numba" else None, "blas"):
+
+        def one_round() -> float:
             times = interleaved(calls, 1)
-            if times["tuned"] > times["plain"] / 2:  # Or it is not among the worst
-                times = interleaved(calls, rounds)
-        memory = ours.scratch / allowed_scratch(layer, theirs.scratch)
-        return Ratios(times["tuned"] / times["plain"], memory)
+            return times["tuned"] / times["plain"]
+
+        # A ratio within each round, since a shared machine changes its pace between them
+        with threadpool_limits(1 if backend == "numba" else None, "blas"):
+            ratios = [one_round()]
+            if ratios[0] > 0.5:  # Or it is not among the worst
+                ratios += [one_round() for _ in range(rounds - 1)]
+        return Ratios(
+            median(ratios), ours.scratch / allowed_scratch(layer, theirs.scratch)
+        )
 
     return {way: compare(tuned[way], plain[way]) for way in tuned}
 
@@ -171,7 +181,7 @@ def main() -> None:
     parser.add_argument("--layers", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0, help="that of the first layer")
     parser.add_argument("--show", type=int, default=5, help="how many of the worst")
-    parser.add_argument("--rounds", type=int, default=6)
+    parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     if min(args.layers, args.rounds) < 1:
         parser.error(

@@ -66,7 +66,7 @@ def test_scratch_memory(axes):
 
 
 @pytest.mark.parametrize("axes", LAYOUTS)
-@pytest.mark.parametrize("outputs", [1, 2, 7])
+@pytest.mark.parametrize("outputs", [1, 2, 4, 7])
 def test_few_outputs_in_several_strips(outputs, axes):
     """Rows that fill vectors and leave a remainder, on an image of several strips."""
     shapes = [((1, 5, 140, 70), (outputs, 5, 3, 2))]

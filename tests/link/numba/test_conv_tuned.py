@@ -28,21 +28,27 @@ IM2COL, DEPTHWISE = ["im2col"] * 3, ["depthwise"] * 3
 # two gradients. Each kernel is here, and either side of each of its thresholds.
 LAYERS = {
     "one plane": (1, (1, 1, 3, 5), FIRST, 1, DIRECT),
-    "16 outputs": (3, (16, 3, 2, 3), LAST, 1, DIRECT),
+    "4 outputs": (3, (4, 3, 2, 3), LAST, 1, DIRECT),
+    "16 outputs": (3, (16, 3, 2, 3), LAST, 1, ["direct", "direct", "im2col"]),
     "17 outputs": (3, (17, 3, 2, 3), FIRST, 1, ["im2col", "direct", "im2col"]),
-    "stride 2": (
-        4,
-        (6, 2, 3, 3),
+    "18 outputs": (3, (18, 3, 2, 3), FIRST, 1, IM2COL),
+    "more outputs than taps": (1, (7, 1, 2, 3), FIRST, 1, IM2COL),
+    "9 channels, last": (9, (2, 9, 3, 3), LAST, 1, ["im2col", "direct", "im2col"]),
+    "stride 2": (4, (6, 2, 5, 5), FIRST, 2, ["direct", "im2col", "im2col"]),
+    "stride 2, one output": (
+        2,
+        (2, 1, 5, 5),
         FIRST,
         2,
-        ["direct", "im2col", "direct kernel gradient"],
+        ["direct", "im2col", DIRECT[2]],
     ),
     "stride 3": (4, (6, 2, 3, 3), LAST, 3, IM2COL),
-    "1x1": (3, (2, 3, 1, 1), FIRST, 1, IM2COL),
-    "7 channels": (7, (7, 1, 3, 3), LAST, 1, ["direct", "direct", "depthwise"]),
+    "1x1": (3, (3, 1, 1, 1), FIRST, 1, IM2COL),
+    "mostly padding": (1, (1, 1, 1, 51), FIRST, 1, IM2COL),
+    "7 channels": (7, (7, 1, 3, 3), LAST, 1, DIRECT),
     "8 channels": (8, (8, 1, 3, 3), LAST, 1, DEPTHWISE),
-    "33 channels": (33, (66, 1, 2, 2), LAST, 2, DEPTHWISE),
-    "depthwise rows": (2, (2, 1, 3, 3), FIRST, 3, DEPTHWISE),
+    "2 outputs for each": (33, (66, 1, 2, 2), LAST, 2, DEPTHWISE),
+    "3 outputs for each": (8, (24, 1, 2, 2), LAST, 2, IM2COL),
 }
 # Vectors have 4 to 16 lanes, and are taken up to four at once
 WIDTHS = [3, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65]

@@ -1,4 +1,4 @@
-"""Convolution with a group for each channel, whose products are too small for BLAS."""
+"""Convolution with a group for each channel, and the channels last, in vectors along those."""
 
 import numpy as np
 
@@ -10,36 +10,25 @@ from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OUTPUT, Layer
 
 
 @inline
-def _run(result: int, arrays: tuple, starts: tuple, steps: tuple, count: int) -> None:
-    """Add a run of products. ``starts`` and ``steps`` are in the image, weights and output."""
-    image, weights, output, totals = arrays
-    (i, w, o), (di, dw, do) = starts, steps
+def _run(result: int, arrays: tuple, starts: tuple, step: int, count: int) -> None:
+    """Add the products for one pixel's channels, whose weights and outputs lie ``step`` apart."""
+    (image, weights, output, totals), (i, w, o) = arrays, starts
     if result == OUTPUT:
         for k in range(count):
-            output[at(o + k * do)] += image[at(i + k * di)] * weights[at(w + k * dw)]
+            output[at(o + k * step)] += image[at(i + k)] * weights[at(w + k * step)]
     elif result == IMAGE:
         for k in range(count):
-            image[at(i + k * di)] += output[at(o + k * do)] * weights[at(w + k * dw)]
-    elif dw != 0:
+            image[at(i + k)] += output[at(o + k * step)] * weights[at(w + k * step)]
+    else:
         for k in range(count):
-            totals[at(w + k * dw)] += image[at(i + k * di)] * output[at(o + k * do)]
-    else:  # All belong to one weight, and LLVM vectorises a sum only in a local variable
-        total = image.dtype.type(0)
-        for k in range(count):
-            total += image[at(i + k * di)] * output[at(o + k * do)]
-        totals[at(w)] += total
+            totals[at(w + k * step)] += image[at(i + k)] * output[at(o + k * step)]
 
 
 def convolve(
     layer: Layer, result: int, batch: int, image: Flat, kernel: Flat, output: Flat
 ) -> None:
-    """The innermost loops run along the channels if those are last, and else along a row."""
-    rows, cols, channels, outputs = (
-        layer.rows,
-        layer.cols,
-        layer.channels,
-        layer.outputs,
-    )
+    rows, cols = layer.rows, layer.cols
+    channels, outputs = layer.channels, layer.outputs
     taps, copies = rows.taps * cols.taps, outputs // channels
     weights = np.empty(kernel.size, kernel.dtype)  # As (taps, outputs)
     transpose_each(kernel, outputs, taps, weights)
@@ -49,32 +38,22 @@ def convolve(
     if result == OUTPUT:
         fill(output, 0, len(output), 0)
 
-    # With the channels last, a "plane" is a whole image
-    planes_per_image = 1 if layer.channels_last else outputs
-    for plane in range(batch * planes_per_image):
-        source = plane if layer.channels_last else plane // copies
-        first_weight = plane % planes_per_image
-        for row in range(rows.output_length):
-            for row_tap in range(rows.taps):
-                y = row * rows.stride + geometry.first_pixel(rows, row_tap)
-                if not 0 <= y < rows.input_length:
-                    continue
-                for tap in range(cols.taps):
-                    left, right = geometry.output_range(cols, tap)
-                    # The first pixel, weight and output of this tap in this row
-                    i = (source * rows.input_length + y) * cols.input_length
-                    i += left * cols.stride + geometry.first_pixel(cols, tap)
-                    w = (row_tap * cols.taps + tap) * outputs + first_weight
-                    o = (plane * rows.output_length + row) * cols.output_length + left
-                    if not layer.channels_last:
-                        _run(
-                            result, arrays, (i, w, o), (cols.stride, 0, 1), right - left
-                        )
-                        continue
-                    for copy in range(copies):
-                        for col in range(right - left):
-                            pixel = (i + col * cols.stride) * channels
-                            starts = pixel, w + copy, (o + col) * outputs + copy
-                            _run(result, arrays, starts, (1, copies, copies), channels)
+    for line in range(batch * rows.output_length):
+        n, row = divmod(line, rows.output_length)
+        for row_tap in range(rows.taps):
+            y = row * rows.stride + geometry.first_pixel(rows, row_tap)
+            if not 0 <= y < rows.input_length:
+                continue
+            for tap in range(cols.taps):
+                left, right = geometry.output_range(cols, tap)
+                # The pixel, weight and output of this tap for column 0
+                i = (n * rows.input_length + y) * cols.input_length
+                i += geometry.first_pixel(cols, tap)
+                w, o = (row_tap * cols.taps + tap) * outputs, line * cols.output_length
+                for copy in range(copies):
+                    for col in range(left, right):
+                        pixel = (i + col * cols.stride) * channels
+                        starts = pixel, w + copy, (o + col) * outputs + copy
+                        _run(result, arrays, starts, copies, channels)
     if result == KERNEL:
         transpose_each(totals, taps, outputs, kernel)

@@ -19,7 +19,7 @@ from pytensor.link.numba.dispatch.spatial.vectors import (
     total,
     zeros,
 )
-from pytensor.tensor.spatial.conv_geometry import IMAGE, ConvAxis, Layer
+from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, ConvAxis, Layer
 from pytensor.tensor.spatial.windows import ceil_div
 
 
@@ -32,24 +32,40 @@ SPARE_OUTPUTS, SPARE_ELEMENTS = 3, 64
 
 
 @jitable
-def _is_compact(along: ConvAxis) -> bool:
-    """Whether the padding leaves the buffer about as large as the image."""
-    shorter = min(along.input_length, along.output_length)
-    return (along.taps - 1) * along.dilation <= 2 * shorter + 64
+def _overhang(along: ConvAxis) -> int:
+    """How many more rows or columns a sheet has than there are outputs."""
+    return (along.taps - 1) * along.dilation // along.stride
 
 
 @jitable
 def suits(layer: Layer, result: int) -> bool:
+    """Whether this beats the plain kernel. `bench.sweep` checks the thresholds."""
     rows, cols = layer.rows, layer.cols
-    if layer.groups == 1 and rows.taps == cols.taps == 1:
-        return False  # One matrix product, with nothing to copy
+    taps, area = rows.taps * cols.taps, rows.output_length * cols.output_length
+    taken, made = layer.channels // layer.groups, layer.outputs // layer.groups
+    height, width = rows.output_length, cols.output_length
     if result == IMAGE:
-        made, max_stride = layer.channels, 1
-    else:
-        made, max_stride = layer.outputs, 2
-    if made > MAX_OUTPUTS * layer.groups or max(rows.stride, cols.stride) > max_stride:
+        taken, made, height, width = made, taken, rows.input_length, cols.input_length
+    if made > MAX_OUTPUTS or max(rows.stride, cols.stride) > (
+        1 if result == IMAGE else 2
+    ):
         return False
-    return _is_compact(rows) and _is_compact(cols)
+    halo, pitch = _overhang(rows), width + _overhang(cols)
+    # The lanes that are computed for each output, and the copying over the plain kernel's
+    waste = height * pitch / area
+    copying = rows.stride * cols.stride * (height + halo) * pitch / (area * taps)
+    if waste > 4 or copying > 0.5:
+        return False
+    if result == IMAGE:
+        shares_loads = made > 2 and taps > 4
+        return taken * waste <= 20 and (
+            taken <= 4 or layer.channels_last or shares_loads
+        )
+    if layer.channels_last and taken > 8:  # Its patches are then quick to copy
+        return False
+    if result == KERNEL:
+        return made <= (4 if width >= 16 else 1) and width >= 4
+    return made * waste <= 20 and made <= min(taken * taps, 4 * width)
 
 
 class Strips(NamedTuple):
@@ -66,8 +82,7 @@ class Strips(NamedTuple):
 @jitable
 def _lay_strips(layer: Layer) -> Strips:
     rows, cols = layer.rows, layer.cols
-    halo = (rows.taps - 1) * rows.dilation // rows.stride
-    pitch = cols.output_length + (cols.taps - 1) * cols.dilation // cols.stride
+    halo, pitch = _overhang(rows), cols.output_length + _overhang(cols)
     sheets = layer.channels // layer.groups * rows.stride * cols.stride
     # The halo is loaded again for the next strip, so it must not be most of the buffer
     height = min(max(STRIP // (sheets * pitch), 2 * halo + 1), rows.output_length)

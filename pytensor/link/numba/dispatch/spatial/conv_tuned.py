@@ -19,6 +19,7 @@ from pytensor.link.numba.dispatch.spatial.linking import (
     one_of,
 )
 from pytensor.tensor.conv import BaseConv
+from pytensor.tensor.spatial.arguments import CHANNELS_LAST
 from pytensor.tensor.spatial.conv_geometry import KERNEL, ConvAxis, Layer
 from pytensor.tensor.spatial.size import static_length
 
@@ -40,13 +41,10 @@ IM2COL, DEPTHWISE, DIRECT = range(3)
 
 @jitable
 def _choice(layer: Layer, result: int, *_: object) -> int:
-    is_depthwise = layer.groups == layer.channels and layer.groups > 1
-    along_channels = layer.channels_last and layer.channels >= MIN_CHANNELS
-    if is_depthwise and (along_channels or result == KERNEL):
+    is_depthwise = layer.groups == layer.channels and layer.outputs <= 2 * layer.groups
+    if is_depthwise and layer.channels_last and layer.channels >= MIN_CHANNELS:
         return DEPTHWISE
-    if conv_direct.suits(layer, result):
-        return DIRECT
-    return DEPTHWISE if is_depthwise else IM2COL
+    return DIRECT if conv_direct.suits(layer, result) else IM2COL
 
 
 def _candidates(node: Apply) -> dict[int, str]:
@@ -58,7 +56,7 @@ def _candidates(node: Apply) -> dict[int, str]:
         chosen = _choice(layer, op.result)
         return {chosen: names[chosen]}
     _, _, groups, *_ = node.inputs
-    if static_length(groups) == 1:
+    if static_length(groups) == 1 or op.axes != CHANNELS_LAST:
         del names[DEPTHWISE]
     return names
 
