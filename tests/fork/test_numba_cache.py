@@ -10,6 +10,7 @@ import pytest
 
 import pytensor
 import pytensor.tensor as pt
+from pytensor.link.numba.cache import NUMBA_CACHE_PATH
 from pytensor.link.numba.dispatch import conv
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from pytensor.link.numba.dispatch.spatial import (
@@ -59,6 +60,72 @@ def test_across_processes(tmp_path):
     for path in kernels:
         path.unlink()
     assert run() == "20.0 compiled"
+
+
+# Between them these reach every tuned kernel, which the test checks
+SECOND_PROCESS = """
+import gc, importlib, sys
+from numba.core import event
+from pytensor.gradient import pushforward
+from pytensor.link.numba.dispatch.spatial import conv_tuned, linking, recent_taps, tuned
+from pytensor.tensor.conv import BaseConv
+from pytensor.tensor.spatial.op import WindowOp
+
+data = np.random.default_rng(0).random((16, 16, 8))
+x = pt.tensor(shape=data.shape if sys.argv[1] == "static" else (None,) * 3)
+last, plane = dict(axes=(-3, -2)), x[:, :, 0]
+kernel, planes = (pytensor.shared(np.ones((n, 1, 3, 3)), shape=(n, 1, 3, 3)) for n in (8, 1))
+layers = [
+    pool_2d(x, 2),
+    pool_2d(x, 3),
+    pool_2d(x, 3, 1),
+    pool_2d(x, None),
+    pool_2d(x, 17, 1, 8),
+    pool_2d(x, 4, mode="average"),
+    pool_2d(x, 9, 1, 4, "sum"),
+    resize(x, 2),
+    resize(x, 2, "linear", **last),
+    pt.conv_2d(x, kernel, groups=8, **last),
+    pt.conv_2d(plane[None], planes),
+    pt.conv_2d(plane[None], planes, 3),
+]
+outputs = [*layers, *(pullback(out, x, out) for out in layers)]
+outputs += [pullback(layers[-2], planes, layers[-2]), resize(x > 0.5, 2, "linear")]
+outputs += [pushforward(layers[i], x, x, use_op_pushforward=True) for i in (0, 4)]
+large = np.ones((512, 512)) * plane[0, 0]
+outputs += [pt.signal.convolve2d(large, np.ones((n, n)), "valid") for n in (3, 101)]
+
+names = set()
+for node in pytensor.graph.traversal.applys_between([x], outputs):
+    if isinstance(node.op, WindowOp | BaseConv):
+        names |= (tuned if isinstance(node.op, WindowOp) else conv_tuned).kernel_names(node)
+assert names == tuned.KERNEL_NAMES | conv_tuned.KERNEL_NAMES, names
+
+with event.install_recorder("numba:compile") as compilations:
+    fn = pytensor.function([x], outputs, mode="NUMBA")
+    total = sum(result.sum() for result in fn(data))
+print(len(compilations.buffer), total)
+
+for module in recent_taps, linking:  # As a notebook's autoreload may
+    importlib.reload(module)
+gc.collect()
+assert sum(result.sum() for result in fn(data)) == total
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", ["static", "unknown"])
+def test_second_process_compiles_nothing(shape, tmp_path):
+    """Nor does it add a file. The first starts from a copy of the tests' own cache."""
+    being_written = shutil.ignore_patterns("*.tmp.*")
+    shutil.copytree(NUMBA_CACHE_PATH, tmp_path / "numba", ignore=being_written)
+
+    def run():
+        printed = run_python(SECOND_PROCESS, shape, flags=f"base_compiledir={tmp_path}")
+        return *printed.split(), sorted((tmp_path / "numba").iterdir())
+
+    _, total, files = run()
+    assert run() == ("0", total, files)
 
 
 def clear_kernels():

@@ -23,7 +23,7 @@ from numba.core.base import BaseContext
 from numba.extending import intrinsic
 
 from pytensor.configdefaults import config
-from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
+from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS, compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.link.numba.dispatch.spatial import njit
 from pytensor.link.numba.dispatch.spatial.cache_key import cache_key
@@ -64,12 +64,23 @@ def _writable(kind: types.Type) -> types.Type:
     return kind.copy(readonly=False) if isinstance(kind, types.Array) else kind
 
 
+def _without_closure(kernel: FunctionType, count: int) -> FunctionType:
+    """A new function that runs a kernel of ``count`` arguments, since each needs its own key.
+
+    Numba adds a closure's pickle to that key, and a jitted function's differs in each process.
+    """
+    if kernel.__closure__:
+        names = ", ".join(f"argument{i}" for i in range(count))
+        source, scope = f"def entry({names}): kernel({names})", {"kernel": njit(kernel)}
+        kernel = compile_numba_function_src(source, "entry", globals() | scope)  # type: ignore[assignment]
+    return FunctionType(kernel.__code__, kernel.__globals__)
+
+
 @cache
 def _link(kernel: FunctionType, arguments: tuple, symbol: str) -> Callable:
-    # The cache knows a key for each function, so each signature needs a function
-    copy = FunctionType(kernel.__code__, kernel.__globals__, closure=kernel.__closure__)
-    CACHED_SRC_FUNCTIONS[copy] = symbol
-    dispatcher = numba_njit(copy, error_model="numpy", cache=config.numba__cache)
+    entry = _without_closure(kernel, len(arguments))
+    CACHED_SRC_FUNCTIONS[entry] = symbol
+    dispatcher = numba_njit(entry, error_model="numpy", cache=config.numba__cache)
     dispatcher.compile(arguments)  # type: ignore[attr-defined]
     compiled = dispatcher.overloads[arguments]  # type: ignore[attr-defined]
     name = compiled.fndesc.llvm_func_name

@@ -8,6 +8,7 @@ is held only to copy a table in or out, and nobody waits for it: whoever finds i
 the table out instead.
 """
 
+import ctypes
 from collections.abc import Callable
 
 import numba
@@ -33,6 +34,8 @@ KEY, TABLES, SLOT_SIZE = 1, 24, 2**13
 SYMBOL = "pytensor_recent_taps"
 _MEMORY = np.zeros((SLOTS, SLOT_SIZE), np.int64)
 add_symbol(SYMBOL, _MEMORY.ctypes.data)
+# It is never freed, since code that points to it outlives a reload of this module
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_MEMORY))
 
 
 @intrinsic
