@@ -1,6 +1,6 @@
 """Seeded random convolutions, of the kinds that nobody tuned a kernel for."""
 
-from math import prod
+from math import pow, prod
 from random import Random
 from typing import Any, NamedTuple
 
@@ -45,7 +45,7 @@ class Layer(NamedTuple):
 
 def _draw(rng: Random) -> Layer:
     def between(low: int, high: int) -> int:
-        return round(low * (high / low) ** rng.random())
+        return round(low * pow(high / low, rng.random()))
 
     step = rng.choice([1, 1, 2, between(2, 32), between(2, 32)])
     side = rng.choice([1, 3, between(2, 7), between(7, 31), step, 2 * step])
@@ -91,7 +91,7 @@ def random_layer(seed: int) -> Layer:
     while True:
         layer = _draw(rng)
         try:
-            x, kernel, out = (prod(v.type.shape) for v in layer.graph())  # type: ignore[arg-type]
+            x, kernel, out = (prod(v.type.shape) for v in layer.graph())
         except ValueError:  # The kernel does not fit
             continue
         # XLA multiplies the zeros between the strides, and those between the groups

@@ -36,13 +36,13 @@ class Ratios(NamedTuple):
 
 
 def allowed_scratch(layer: Layer, plain: int) -> int:
-    return max(4 * sum(4 * prod(v.type.shape) for v in layer.graph()), plain)  # type: ignore[arg-type]
+    return max(4 * sum(4 * prod(v.type.shape) for v in layer.graph()), plain)
 
 
 def data(layer: Layer) -> list[np.ndarray]:
     """An input, a kernel and a cotangent."""
     rng = np.random.default_rng(0)
-    return [rng.standard_normal(v.type.shape, "float32") for v in layer.graph()]  # type: ignore[arg-type]
+    return [rng.standard_normal(v.type.shape, "float32") for v in layer.graph()]
 
 
 def jax_programs(layer: Layer) -> dict[str, Program]:
@@ -88,10 +88,13 @@ def numba_programs(layer: Layer) -> dict[str, Program]:
     x, kernel, out = layer.graph()
     gradients: Any = pullback(out, [x, kernel], out)
     # The kernels take the image, the weights and the output of the layer that is not transposed
-    arrays = [array.ravel() for array in data(layer)][:: -1 if layer.transposed else 1]
+    arrays: list[np.ndarray] = [array.ravel() for array in data(layer)][
+        :: -1 if layer.transposed else 1
+    ]
 
     def step(node: Any) -> Callable:
-        result, geometry = node.op.result, static_layer(node.op, node)
+        result: int = node.op.result
+        geometry = static_layer(node.op, node)
         run = _callable_from_python(tuned_kernel(node.op, node) or conv_im2col.convolve)
         operands = [a.copy() if role == result else a for role, a in enumerate(arrays)]
 

@@ -211,7 +211,7 @@ def measure(name: str, rounds: int) -> dict[str, float]:
     calls["last"] = ours(name, True)
     calls |= {"theirs": pytorch(name, False), "theirs, last": pytorch(name, True)}
     for contender, call in calls.items():
-        results = call()
+        results = [*call()]
         if name in INNER and contender == "last":
             results[-1] = np.moveaxis(results[-1], -1, 1)
         for result, value in zip(results, expected, strict=True):

@@ -120,8 +120,7 @@ def static_positions(node: Apply) -> Sequence[int]:
             either = zip(*map(_needed_inside, branches), strict=True)
             return [i for i, needed in enumerate(either, 1) if any(needed)]
         case Blockwise():
-            core = static_positions(op._create_dummy_core_node(cast(list, node.inputs)))
-            return [i for i in core if not op.inputs_sig[i]]
+            return static_positions(op._create_dummy_core_node(cast(list, node.inputs)))
     return positions[getattr(op, "static_inputs", slice(0))]
 
 

@@ -185,6 +185,15 @@ def test_jax_transforms_nest():
     jax.tree.map(partial(assert_close, dtype="float64"), ours, theirs)
 
 
+def test_vmap_leaves_a_shared_kernel_shared():
+    """A copy for each image would make the layer a grouped one, which XLA runs slowly."""
+    inputs = pt.dtensor4(), pt.dtensor4()
+    fn = pytensor.function(inputs, pt.conv_2d(*inputs), mode="JAX").vm.jit_fn
+    arrays = normal((3, 1, 8, 5, 6), (8, 8, 3, 3), dtype="float64")
+    text = jax.jit(jax.vmap(fn, (0, None))).lower(*arrays).as_text()
+    assert "feature_group_count = 1" in text and "feature_group_count = 3" not in text
+
+
 def test_host_builds_no_table_by_tap():
     """Lowering a long filter at a long stride takes megabytes."""
     x, kernel = pt.ftensor4(), pt.ftensor4()

@@ -1,3 +1,5 @@
+import re
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -8,16 +10,26 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 from pytensor.tensor.signal.conv import Convolve2d, convolve2d
+from tests.tensor.spatial.convolve2d import *  # noqa: F403
+from tests.tensor.spatial.convolve2d import (
+    assert_like,
+    check_dtypes,
+    check_vectorize,
+    normal,
+)
 
 
 jax = pytest.importorskip("jax")
+import pytensor.link.jax.dispatch  # Sets JAX's precision, before a test changes floatX
+
 
 MODES = ["full", "valid", "same"]
 METHODS = ["direct", "fft"]
 
 
-def normal(*shape):
-    return np.random.default_rng(shape).normal(size=shape)
+@pytest.fixture
+def mode():
+    return "JAX"
 
 
 def numeric_gradient(linear, x):
@@ -54,7 +66,7 @@ def program(method, shape=(6, 7), kernel=(3, 2)):
     x, k = pt.fmatrices("xk")
     fn = pytensor.function([x, k], convolve2d(x, k, method=method), mode="JAX")
     args = np.ones(shape, "float32"), np.ones(kernel, "float32")
-    return str(jax.make_jaxpr(fn.vm.jit_fn)(*args))
+    return jax.export.export(fn.vm.jit_fn, platforms=["cuda"])(*args).mlir_module()
 
 
 @pytest.mark.parametrize("mode, method", [*product(MODES, METHODS)])
@@ -97,41 +109,32 @@ def test_batches(mode, method, image, kernel):
     check(normal(*image), normal(*kernel), method, mode=mode)
 
 
+@pytest.mark.parametrize("batched", [0, 1], ids=["images", "kernels"])
+def test_vectorize(batched):
+    """Nor the widths of the padding, which vectorizing repeats over the batch."""
+    check_vectorize("JAX", batched)
+
+
+@pytest.mark.parametrize("boundary", ["wrap", "symm"])
+def test_vectorize_other_boundaries(boundary):
+    image, kernels = normal(5, 6), normal(2, 3, 4)
+    x, k = pt.dmatrix(), pt.dtensor3()
+    blur = partial(convolve2d, mode="same", boundary=boundary)
+    out = pt.vectorize(blur, signature="(a,b),(c,d)->(a,b)")(x, k)
+    expected = [scipy.signal.convolve2d(image, k, "same", boundary) for k in kernels]
+    assert_like(out.eval({x: image, k: kernels}, mode="JAX"), np.array(expected))
+
+
+def test_float16():
+    check_dtypes("JAX", [("float16", "float16", 1)])
+
+
 @pytest.mark.parametrize("static", [False, True])
 @pytest.mark.parametrize("batch", [(), (2,)], ids=str)
 def test_with_only_the_required_rewrites(static, batch):
     """No rewrite has then folded the mode, or removed a `Blockwise`."""
     a, b = normal(*batch, 4, 5), normal(3, 2)
     check(a, b, "direct", Mode("jax", None), static, mode="valid")
-
-
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(
-    "first, second, scale",
-    [
-        ("int64", "int32", 2**55),  # More digits than a float64 has
-        ("uint8", "uint8", 50),  # Wraps around
-        ("bool", "bool", 1),
-        ("int32", "float32", 2**20),
-        ("float16", "float16", 1),
-        ("complex128", "float64", 1j),
-    ],
-)
-def test_dtypes(method, first, second, scale):
-    """The result has the declared dtype, and integers are exact."""
-    a = (np.arange(20).reshape(4, 5) % 4 * (scale + 1)).astype(first)
-    b = np.array([[3, 0, 1], [0, 0, 2]]).astype(second)
-    x, k = pt.matrix(dtype=first), pt.matrix(dtype=second)
-    out = convolve2d(x, k, method=method)
-    result = np.asarray(pytensor.function([x, k], out, mode="JAX")(a, b))
-    wide = np.result_type(a, b, np.int64)
-    expected = scipy.signal.convolve2d(a.astype(wide), b.astype(wide)).astype(out.dtype)
-    assert result.dtype == out.dtype
-    if wide == np.int64:
-        np.testing.assert_array_equal(result, expected)
-    else:
-        tolerance = 20 * np.finfo(out.dtype).eps * abs(expected).max()
-        np.testing.assert_allclose(result, expected, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int64"])
@@ -145,12 +148,51 @@ def test_integers_need_no_convolution(dtype):
 
 
 def test_method_decides_the_algorithm():
-    """With "auto" it is SciPy's choice, so that back ends spread a NaN alike."""
-    large = (256, 256), (31, 31)
-    for text in program("fft"), program("auto", *large):
-        assert "fft_type" in text and "conv_general_dilated" not in text
-    for text in program("direct", *large), program("auto"):
-        assert "fft_type" not in text and "conv_general_dilated" in text
+    """With "auto", a small kernel takes no FFT, and a large one has the direct sum behind it."""
+    small, large = ((256, 256), (3, 3)), ((256, 256), (31, 31))
+    for method, shapes, expected in [
+        ("fft", small, ["fft"]),
+        ("direct", large, ["convolution"]),
+        ("auto", small, ["convolution"]),
+        ("auto", large, ["fft", "convolution"]),
+    ]:
+        text = program(method, *shapes)
+        assert [
+            n for n in ("fft", "convolution") if f"stablehlo.{n}" in text
+        ] == expected
+
+
+def test_missing_pixel_under_jax_transforms():
+    """It stays local in one image of a batch, and the direct sum stays behind a branch."""
+    x, k = pt.dmatrices("xk")
+    fn = pytensor.function([x, k], convolve2d(x, k, "valid"), mode="JAX").vm.jit_fn
+    images, kernel, g = normal(2, 128, 128), normal(41, 41), normal(2, 88, 88)
+    images[1, 0, 3] = g[0, 80, 80] = np.nan
+
+    def value_and_gradient(image, g):
+        [out], vjp = jax.vjp(lambda image: fn(image, kernel), image)
+        return out, *vjp((g,))
+
+    lowered = jax.jit(jax.vmap(value_and_gradient)).lower(images, g)
+    # Had `jax.vmap` seen a test, it would be reduced to one for each image
+    tests = re.findall(r"applies stablehlo\.and .* -> (tensor<.*>)", lowered.as_text())
+    assert tests == ["tensor<i1>"] * 2
+    for image, cotangent, out, grad in zip(images, g, *lowered.compile()(images, g)):
+        assert_like(out, scipy.signal.convolve2d(image, kernel, "valid"))
+        assert_like(grad, scipy.signal.convolve2d(cotangent, kernel[::-1, ::-1]))
+
+
+@pytest.mark.slow
+def test_export_with_symbolic_lengths():
+    """Neither the batch nor the image's size need be known."""
+    x, k = pt.dtensor3(), pt.dmatrix()
+    fn = pytensor.function([x, k], convolve2d(x, k, "valid"), mode="JAX").vm.jit_fn
+    images = jax.ShapeDtypeStruct(
+        jax.export.symbolic_shape("n, h + 3, w + 3"), "float64"
+    )
+    data, kernel = normal(2, 5, 6), normal(3, 2)
+    [out] = jax.export.export(fn)(images, kernel).call(data, kernel)
+    assert_like(out[1], scipy.signal.convolve2d(data[1], kernel, "valid"))
 
 
 def test_full_precision_unless_told_otherwise():

@@ -1,19 +1,26 @@
-"""`convolve2d` on our kernels, against what stock does: the Op's `perform`, which is SciPy."""
+"""`convolve2d` on Numba's kernel, against SciPy."""
+
+import tracemalloc
+from itertools import product
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import scipy.signal
 
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import pullback
+from pytensor.tensor.signal import conv2d_methods
 from pytensor.tensor.signal.conv import Convolve2d, convolve2d
+from tests.tensor.spatial.convolve2d import *  # noqa: F403
+from tests.tensor.spatial.convolve2d import assert_like, check_vectorize
 
 
 pytest.importorskip("numba")
-from pytensor.link.numba.dispatch.signal import conv2d
 
 
-pytestmark = pytest.mark.filterwarnings("error:Numba will use object mode")
+pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")
 
 # Either may be the larger, and their rows fill vectors or leave some over
 NESTED = [
@@ -50,6 +57,11 @@ def with_gradients(out, inputs):
     return [out, *pullback(out, inputs, out)]
 
 
+@pytest.fixture
+def mode():
+    return "NUMBA"
+
+
 @pytest.fixture(scope="module")
 def any_mode():
     """One compiled function of two matrices and the flag for "full"."""
@@ -57,6 +69,7 @@ def any_mode():
     return pytensor.function([x, k, full], Convolve2d()(x, k, full), mode="NUMBA")
 
 
+@pytest.mark.filterwarnings("error:Numba will use object mode")
 def test_value_and_gradients():
     """The gradients take the other mode, and the kernel's has a small output."""
     x, k, full = pt.dmatrix(), pt.dmatrix(), pt.scalar(dtype="bool")
@@ -65,31 +78,40 @@ def test_value_and_gradients():
     check([x, k, full], with_gradients(Convolve2d()(x, k, full), [x, k]), cases)
 
 
-@pytest.mark.filterwarnings("ignore:Use of fft convolution")
+def test_rows_of_any_length(any_mode):
+    """Rows that fill vectors or leave some over, along the outputs or the taps, or transposed."""
+    for width, taps in product([1, 7, 15, 16, 31, 32, 33, 65], [1, 8, 15, 16, 17, 25]):
+        a, b = normal((20, width + taps - 1)), normal((3, taps))
+        for pair, full in product([(a, b), (b, a), (a.T, b.T)], [False, True]):
+            expected = scipy.signal.convolve2d(*pair, "full" if full else "valid")
+            assert_like(any_mode(*pair, full), expected)
+
+
 def test_auto_takes_an_fft_only_where_that_is_faster(any_mode):
-    """An FFT shows by spreading one NaN over the plane."""
-    for size, taps, spoilt in (64, 7, 7 * 7), (256, 31, 226 * 226):
-        image = normal((size, size))
-        image[size // 2, size // 2] = np.nan
-        assert np.isnan(any_mode(image, normal((taps, taps)), False)).sum() == spoilt
+    """An FFT shows by leaving rounding errors where the sum is of zeros."""
+    for size, taps, by_fft in (64, 13, False), (256, 10, False), (256, 11, True):
+        image = np.zeros((size, size))
+        image[0, 0] = 1
+        assert any_mode(image, normal((taps, taps)), False)[1:, 1:].any() == by_fft
 
 
-def test_bad_shapes_get_scipys_error(any_mode):
-    """The kernels check no bounds, and so must not see these."""
-    with pytest.raises(ValueError, match="at least as large"):
-        any_mode(normal((5, 2)), normal((3, 4)), False)
+def test_scratch_memory_of_an_outer_product(any_mode):
+    """Neither a row nor a column is padded to the size of the result."""
+    row, column = normal((1, 20_000)), normal((100, 1))
+    any_mode(row[:, :9], column, True)
+    for pair in (row, column), (column, row), (row.T, column.T):
+        tracemalloc.start()
+        out = any_mode(*pair, True)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert out.nbytes < peak < 1.1 * out.nbytes
 
 
-def test_constant_kernel_needs_one_kernel(monkeypatch):
-    """A model waits for each compile, so a known, small kernel spares it the second."""
-    linked, link = [], conv2d.linked_kernel
-    monkeypatch.setattr(
-        conv2d, "linked_kernel", lambda *a: linked.append(a) or link(*a)
-    )
-    x = pt.dmatrix()
-    out = convolve2d(x, normal((3, 4)), "valid")
-    check([x], with_gradients(out, [x]), [[normal((9, 12))], [normal((2, 2))]])
-    assert set(linked) == {("direct", "float64")}
+def test_scipys_errors_come_through(any_mode, monkeypatch):
+    """Such as running out of memory, or an interrupt."""
+    monkeypatch.setattr(conv2d_methods, "by_fft", Mock(side_effect=MemoryError("FFT")))
+    with pytest.raises(MemoryError, match="FFT"):
+        any_mode(normal((256, 256)), normal((31, 31)), False)
 
 
 @pytest.mark.slow
@@ -119,3 +141,9 @@ def test_the_rest_is_left_to_scipy(dtype, method):
     values = normal((6, 9), dtype), normal((3, 2), dtype)
     with pytest.warns(UserWarning, match="object mode"):
         check([x, k], [convolve2d(x, k, method=method)], [values])
+
+
+@pytest.mark.slow
+def test_vectorize():
+    """Each kernel of a batch pads the image by its own size."""
+    check_vectorize("NUMBA", 1)

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import jax
@@ -25,6 +25,26 @@ def is_known(value: object) -> bool:
 def as_static_input(value: object, inp: Variable) -> object:
     """Prepare the value of a graph's static input. `JAXTraced` converts only NumPy's."""
     return np.asarray(value, inp.type.dtype) if is_known(value) else value
+
+
+def with_known_lengths(
+    core_fn: Callable, core_node: Apply, inputs: Sequence
+) -> Callable | None:
+    """The core of a `Blockwise`, with any static inputs that its batch agrees on untraced."""
+    known = {}
+    for i in jax_lengths.static_positions(core_node):
+        if is_known(inputs[i]) and np.size(inputs[i]):
+            batch = np.asarray(inputs[i])
+            first = batch[(0,) * (batch.ndim - core_node.inputs[i].type.ndim)]
+            if (batch == first).all():
+                known[i] = first
+    # A scalar has no batch, and so need not pass through `jnp.vectorize` either
+    scalars = {i: x for i, x in enumerate(inputs) if not np.ndim(x)}
+    if not known or len(scalars) == len(inputs):
+        return None
+    untraced = scalars | known
+
+    return lambda *args: core_fn(*(untraced.get(i, x) for i, x in enumerate(args)))
 
 
 @jax_funcify.register(jax_lengths.JAXStatic)

@@ -51,7 +51,9 @@ def _taps_in_a_step(layer: Layer) -> int:
     return max(most // 2, tap_count(layer)) if tap_count(layer) <= most else most // 2
 
 
-def _by_groups(layer: Layer, step: Callable, axis: int, *arrays: Array) -> Array:
+def _by_groups(
+    layer: Layer, step: Callable[..., Array], axis: int, *arrays: Array
+) -> Array:
     """Apply ``step`` to runs of the groups, and join the results on ``axis``.
 
     The arrays have the groups on their second axis. The last run may overlap the one before.
@@ -74,7 +76,7 @@ def _by_groups(layer: Layer, step: Callable, axis: int, *arrays: Array) -> Array
     zeros = jnp.repeat(
         lax.slice_in_dim(full_like(of_run(0), 0), 0, 1, 1, axis), layer.groups, axis
     )
-    return lax.fori_loop(0, count, write, zeros)
+    return jnp.asarray(lax.fori_loop(0, count, write, zeros))
 
 
 def _patches(fusion: Fusion, shifts: Shifts, source: Array, taps: Taps) -> Array:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from pytensor.graph.basic import Apply
@@ -14,12 +13,11 @@ from pytensor.link.jax.dispatch import conv
 from pytensor.link.jax.dispatch.spatial import (
     conv_elementwise,
     conv_products,
-    full_like,
 )
 from pytensor.link.jax.dispatch.spatial.conv_choice import kernel_name, writes_padding
 from pytensor.link.jax.dispatch.spatial.conv_phases import input_gradient
 from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUFusion
-from pytensor.link.jax.dispatch.spatial.primitive import run, run_jitted
+from pytensor.link.jax.dispatch.spatial.primitive import run, run_multilinear
 from pytensor.link.jax.dispatch.spatial.slicing import reshape_axis
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.conv import BaseConv
@@ -122,12 +120,8 @@ class Convolution(NamedTuple):
         )
 
 
-def _convolve(result: int, layer: Layer, *operands: Array) -> Any:
-    # Under `jax.shard_map`, JAX sums a gradient over the devices where its array begins to
-    # vary by device. That must be outside the primitive, so each operand varies as both do.
-    zero = full_like(sum(lax.stop_gradient(x).sum() for x in operands), 0)
-    alike = (jnp.where(np.False_, zero, x) for x in operands)
-    return run_jitted(Convolution(result, layer), *alike)
+def _convolve(result: int, layer: Layer, *operands: Array) -> Array:
+    return run_multilinear(Convolution(result, layer), *operands)
 
 
 @register_tuning(BaseConv)

@@ -10,10 +10,13 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from pytensor.link.jax.dispatch.spatial import full_like
 from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUFusion
 
 
@@ -43,13 +46,33 @@ def run(kernel: Kernel, *arrays: Array) -> Array:
     return result
 
 
-#: A network repeats its layers, and `jit` lowers each kind once
-run_jitted = jax.jit(run, static_argnums=0)
+# A network repeats its layers, and `jit` lowers each kind once
+_jitted = jax.jit(run, static_argnums=0)
+
+
+@custom_vmap
+def _varying_zero(*arrays: Array) -> Array:
+    """A zero that varies by device wherever any of the arrays does, and never by `jax.vmap`."""
+    return full_like(reduce(jnp.add, (x.sum() for x in arrays)), 0)
+
+
+_varying_zero.def_vmap(lambda size, batched, *arrays: (_varying_zero(*arrays), False))
+
+
+def run_multilinear(kernel: Kernel, *arrays: Array) -> Array:
+    """`run` a kernel that is linear in each of its arrays.
+
+    Under `jax.shard_map`, JAX sums a gradient over the devices at the place where its array
+    begins to vary by device. That cannot be in the primitive, so here each varies as all do.
+    """
+    zero = _varying_zero(*map(lax.stop_gradient, arrays))
+    result: Array = _jitted(kernel, *(jnp.where(np.False_, zero, x) for x in arrays))
+    return result
 
 
 def _eagerly(*arrays: Array, kernel: Kernel) -> Any:
     with jax.disable_jit(False):
-        return run_jitted(kernel, *arrays)
+        return _jitted(kernel, *arrays)
 
 
 def _lower(fusion: Fusion, context: Any, *args: Any, kernel: Kernel) -> Any:

@@ -1,146 +1,119 @@
-"""`Convolve2d` on the direct kernels of `conv_2d`, wherever those beat SciPy."""
+"""`Convolve2d` of floats: directly, or by SciPy's FFT where that is faster."""
 
 from collections.abc import Callable
+from typing import Any
 
-import numba
 import numpy as np
+from llvmlite.ir import IRBuilder, Value
+from numba import types
+from numba.core import cgutils
 
 from pytensor.configdefaults import config
 from pytensor.graph.basic import Apply
 from pytensor.link.numba.dispatch.basic import (
     generate_fallback_impl,
-    get_numba_type,
     register_funcify_and_cache_key,
 )
-from pytensor.link.numba.dispatch.spatial import Flat, jitable, njit
+from pytensor.link.numba.dispatch.signal import conv2d_direct
+from pytensor.link.numba.dispatch.spatial import jitable, njit
 from pytensor.link.numba.dispatch.spatial.cache_key import cache_key
-from pytensor.link.numba.dispatch.spatial.conv_tuned import linked_kernel
-from pytensor.link.numba.dispatch.spatial.loops import at, fill
+from pytensor.link.numba.dispatch.spatial.linking import linked
+from pytensor.link.numba.dispatch.spatial.loops import at, inline, intrinsic
+from pytensor.tensor.signal import conv2d_methods as methods
 from pytensor.tensor.signal.conv import Convolve2d
-from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, ConvAxis, Layer
+from pytensor.tensor.signal.conv2d_methods import fft_pays, window
 
 
-# What SciPy's FFT costs, in direct products: for the call, and for each `n * log2(n)` pixels
-FFT_CALL, FFT_FACTOR = 2**20, 24
-# With so few taps on one side, no output is small enough to need the kernel's gradient
-FEW_TAPS = 2**10
+jitable(fft_pays)
+jitable(window)
 
 
-@jitable
-def _output_length(n: int, k: int, full: bool) -> int:
-    return n + k - 1 if full else abs(n - k) + 1
+def _by_scipy(
+    a: np.ndarray, b: np.ndarray, out: np.ndarray, full: bool, fft: bool
+) -> None:
+    a, b = a.astype(out.dtype, copy=False), b.astype(out.dtype, copy=False)
+    with np.errstate(all="ignore"):
+        if fft:
+            out[...] = methods.by_fft(
+                methods.scipy_fft, a, b, *window(a.shape, b.shape, full)
+            )
+        else:
+            out[...] = methods.by_scipy(a, b, full, "direct", out.dtype)
 
 
-@jitable
-def _is_direct(in1: np.ndarray, in2: np.ndarray, full: bool, may_use_fft: bool) -> bool:
-    """Whether to use our kernels. SciPy is also left to refuse bad shapes in its own words."""
-    (h1, w1), (h2, w2) = in1.shape, in2.shape
-    nested = (h1 >= h2 and w1 >= w2) or (h1 <= h2 and w1 <= w2)
-    if in1.size == 0 or in2.size == 0 or not (full or nested):
-        return False
-    outputs = _output_length(h1, h2, full) * _output_length(w1, w2, full)
-    products = float(outputs) * min(in1.size, in2.size)
-    pixels = float(h1 + h2) * (w1 + w2)
-    return not may_use_fft or products <= FFT_CALL + FFT_FACTOR * pixels * np.log2(
-        pixels
-    )
+@intrinsic
+def _in_python(_: object, arguments: types.BaseTuple) -> tuple:
+    """Call `_by_scipy`. An `objmode` block would be compiled again in each process."""
 
-
-@jitable
-def _flatten(x: np.ndarray, like: np.ndarray) -> Flat:
-    """A contiguous copy, in the dtype of ``like``. Numba's own is slower to run and compile."""
-    height, width = x.shape
-    out = np.empty(x.size, like.dtype)
-    for i in range(height):
-        for j in range(width):
-            out[at(i * width + j)] = x[at(i), at(j)]
-    return out
-
-
-@jitable
-def _axis(n: int, m: int, taps: int) -> ConvAxis:
-    """``n`` pixels give ``m`` outputs, with as much padding on each side as that takes."""
-    padding = (m + taps - 1 - n) // 2
-    return ConvAxis(n, m, taps, stride=1, dilation=1, before=padding, after=padding)
-
-
-@jitable
-def _layer(image: tuple, output: tuple, kernel: tuple) -> Layer:
-    rows = _axis(image[0], output[0], kernel[0])
-    cols = _axis(image[1], output[1], kernel[1])
-    return Layer(rows, cols, groups=1, channels=1, outputs=1, channels_last=False)
-
-
-def _by_scipy(in1: np.ndarray, in2: np.ndarray, full: bool, method: str) -> np.ndarray:
-    out: list = [[None]]
-    Convolve2d(method).perform(None, (in1, in2, full), out)  # type: ignore[arg-type]
-    return out[0][0]  # type: ignore[no-any-return]
-
-
-def _has_few_taps(node: Apply) -> bool:
-    shapes = (x.type.shape for x in node.inputs[:2])
-    return any(None not in shape and np.prod(shape) <= FEW_TAPS for shape in shapes)
-
-
-def _funcify_direct(node: Apply) -> Callable:
-    """A function that writes the convolution of a larger and a smaller matrix to ``out``."""
-    dtype = node.out.type.dtype
-    convolve = linked_kernel("direct", dtype)
-
-    @njit
-    def by_taps(large: np.ndarray, small: np.ndarray, out: np.ndarray) -> None:
-        """Flipping the kernel makes this the gradient for the image of a layer."""
-        layer = _layer(out.shape, large.shape, small.shape)
-        convolve(
-            layer, IMAGE, 1, out.ravel(), _flatten(small, out), _flatten(large, out)
+    def emit(context: Any, builder: IRBuilder, _: object, args: list) -> Value:
+        api = context.get_python_api(builder)
+        gil = api.gil_ensure()
+        context.nrt.incref(builder, arguments, args[0])  # Boxing takes a reference
+        boxed = api.from_native_value(
+            arguments, args[0], context.get_env_manager(builder)
         )
+        function = api.unserialize(api.serialize_object(_by_scipy))
+        result = api.call(function, boxed)
+        for reference in function, boxed, result:
+            api.decref(reference)
+        api.gil_release(gil)
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
+            context.call_conv.return_exc(builder)
+        return context.get_dummy_value()
 
-    if _has_few_taps(node):  # Spares compiling the other kernel
-        return by_taps
-    kernel_gradient = linked_kernel("direct kernel gradient", dtype)
+    return types.none(arguments), emit
 
-    @njit
-    def direct(large: np.ndarray, small: np.ndarray, out: np.ndarray) -> None:
-        if out.shape[1] >= small.shape[1]:
-            by_taps(large, small, out)
+
+@inline
+def _is_finite(x: np.ndarray) -> bool:
+    is_finite = True
+    for i in range(x.shape[0]):
+        for j in range(x.shape[1]):
+            is_finite &= abs(x[at(i), at(j)]) < np.inf
+    return is_finite
+
+
+def _convolve(
+    a: np.ndarray, b: np.ndarray, out: np.ndarray, full: bool, auto: bool
+) -> None:
+    if auto and fft_pays(a.shape, b.shape, out.shape):
+        _in_python((a, b, out, full, True))
+        if _is_finite(out):
             return
-        # Rows too short for vectors, as in the gradient for a kernel. Each output is then
-        # a dot product with the flipped smaller matrix, whose rows are longer.
-        layer, dots = _layer(large.shape, small.shape, out.shape), out.ravel()
-        fill(dots, 0, len(dots), 0)
-        flipped = _flatten(small[::-1, ::-1], out)
-        kernel_gradient(layer, KERNEL, 1, _flatten(large, out), dots, flipped)
-
-    return direct
+    # Vectors run along the rows, so a matrix of short rows is better transposed
+    if max(a.shape[1], b.shape[1]) < min(16, max(a.shape[0], b.shape[0])):
+        a, b, out = a.T, b.T, out.T
+    swaps = b.shape[1] > a.shape[1] or (not full and b.shape[0] > a.shape[0])
+    # What is not finite would meet other zeros here than in SciPy's sum
+    if full and not (_is_finite(b) and (not swaps or _is_finite(a))):
+        _in_python((a, b, out, full, False))
+    elif swaps:
+        conv2d_direct.convolve(b, a, out)
+    else:
+        conv2d_direct.convolve(a, b, out)
 
 
 @register_funcify_and_cache_key(Convolve2d)
 def numba_funcify_Convolve2d(op: Convolve2d, node: Apply, **kwargs: object) -> tuple:
-    dtype, method = node.out.type.numpy_dtype, op.method
-    has_kernel = dtype in ("float32", "float64") and method in ("auto", "direct")
+    dtype, auto = node.out.type.numpy_dtype, op.method == "auto"
+    has_kernel = dtype in ("float32", "float64") and op.method in ("auto", "direct")
     if not (has_kernel and config.spatial__tuned):
         return generate_fallback_impl(op, node), None
-    direct, may_use_fft = _funcify_direct(node), method == "auto"
-    result_type = get_numba_type(node.out.type)
-
-    @njit
-    def by_scipy(in1: np.ndarray, in2: np.ndarray, full: bool) -> np.ndarray:
-        with numba.objmode(out=result_type):
-            out = _by_scipy(in1, in2, full, method)
-        return out
+    # One kernel takes matrices in any layout, which is what a slice with a step has
+    examples = (
+        np.empty((4, 4), x.type.dtype)[::2, ::2] for x in (*node.inputs[:2], node.out)
+    )
+    convolve: Callable = linked(_convolve, *examples, True, auto)
 
     @njit
     def convolve2d(in1: np.ndarray, in2: np.ndarray, full_mode: bool) -> np.ndarray:
-        full = True if full_mode else False  # In a batch it comes as an array
-        if not _is_direct(in1, in2, full, may_use_fft):
-            return np.ascontiguousarray(by_scipy(in1, in2, full))
-        height = _output_length(in1.shape[0], in2.shape[0], full)
-        width = _output_length(in1.shape[1], in2.shape[1], full)
-        out = np.empty((height, width), dtype)
-        if in1.size >= in2.size:
-            direct(in1, in2, out)
-        else:
-            direct(in2, in1, out)
+        # In a batch it comes as an array, whose truth takes Numba a second to compile
+        full = np.asarray(full_mode)[()]
+        _, size = window(in1.shape, in2.shape, full)
+        if in1.size == 0 or in2.size == 0:
+            return np.zeros(size, dtype)
+        out = np.empty(size, dtype)
+        convolve(in1[::1, ::1], in2[::1, ::1], out[::1, ::1], full, auto)
         return out
 
     return convolve2d, cache_key(convolve2d)
