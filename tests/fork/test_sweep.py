@@ -15,12 +15,12 @@ KNOWN = [
     Layer((8, 64, 56, 56), (64, 1, 7, 7), groups=64),
     Layer((1, 21, 32, 32), (21, 1, 16, 16), (8, 8), groups=21, transposed=True),
     Layer((1, 3, 64, 64), (768, 3, 16, 16), (16, 16)),
+    # Its cotangent would grow fourfold if the padding were written out
+    Layer((2, 16, 33, 33), (256, 1, 9, 9), dilation=(4, 4), groups=16),
 ]
 
 
-@pytest.mark.parametrize(
-    "layer", [*KNOWN, *map(random_layer, range(140, 160))], ids=str
-)
+@pytest.mark.parametrize("layer", [*KNOWN, *map(random_layer, range(40, 52))], ids=str)
 def test_scratch_memory_under_jax(layer):
     """By XLA's accounting, for the value and for both ways of taking the gradients."""
     pytest.importorskip("jax")

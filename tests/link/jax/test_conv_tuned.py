@@ -96,6 +96,10 @@ LAYERS = {
     "dilated, 10 taps": case(
         (2, 5, 8, 9), (3, 5, 2, 5), LAST, DENSE_LAX, dilation=2, **SAME
     ),
+    "thin, 32 outputs": case(
+        (1, 4, 7, 9), (32, 4, 3, 3), LAST, "lax lax lax", stride=3
+    ),
+    "thin, 33 outputs": case((1, 4, 7, 9), (33, 4, 3, 3), LAST, DENSE_LAX, stride=3),
     "one output": case((2, 5, 4, 3), (3, 5, 4, 3), LAST, "lax lax lax"),
     "4 channels, 16 taps": case((1, 4, 12, 16), (60, 4, 4, 4), FIRST, PRODUCTS, **SAME),
     "4 channels, 49 taps": case((2, 4, 9, 8), (9, 4, 7, 7), FIRST, GROUPED_LAX, **SAME),

@@ -86,12 +86,12 @@ def test_padding_is_in_the_dtype_of_the_result(mode):
         )
 
 
-def test_long_rows_and_columns(mode):
-    """An FFT pays for these, and runs along one axis only."""
+def test_rows_and_columns(mode):
+    """An FFT pays for the long ones, along one axis. A NaN in an outer product keeps its row."""
     x, k = pt.dmatrices("xk")
     fn = pytensor.function([x, k], convolve2d(x, k), mode=mode)
     a, b = normal(1, 2000), normal(1, 500)
-    for pair in (a, b), (a.T, b.T):
+    for pair in (a, b), (a.T, b.T), (np.array([[1], [np.nan], [2]]), normal(1, 4)):
         assert_like(fn(*pair), scipy.signal.convolve2d(*pair))
 
 

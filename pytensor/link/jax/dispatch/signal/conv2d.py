@@ -73,9 +73,8 @@ class Window(NamedTuple):
         larger, smaller = (b, a) if prod(shapes[0]) < prod(shapes[1]) else (a, b)
         directly = partial(self._directly, fusion, larger, smaller)
         # SciPy pads the first input, unless the window needs no padding
-        is_valid = all(
-            m <= max(n, k) - min(n, k) + 1 for n, k, m in zip(*shapes, self.size)
-        )
+        lengths = zip(larger.shape[-2:], smaller.shape[-2:], self.size, strict=True)
+        is_valid = all(m <= n - k + 1 for n, k, m in lengths)
         as_defined = partial(
             self._directly, fusion, *((larger, smaller) if is_valid else (a, b))
         )

@@ -82,9 +82,13 @@ def _for_output(layer: Layer) -> str:
 
 def _for_image(layer: Layer) -> str:
     axes = layer.rows, layer.cols
-    if any(
-        a.stride > 1 and a.dilation > 1 for a in axes
-    ):  # Then no two phases are alike
+    # Such short vectors cost more to interleave than XLA's products with zeros
+    is_thin = layer.channels_last and layer.channels <= FEW_CHANNELS
+    is_strided = any(a.stride > 1 for a in axes)
+    if is_thin and is_strided and layer.groups == 1 and 1 < layer.outputs <= 32:
+        return "lax"
+    # No two phases are alike with both a stride and a dilation
+    if any(a.stride > 1 and a.dilation > 1 for a in axes):
         return "phases" if prod(min(a.stride, a.taps) for a in axes) <= 16 else "lax"
     if layer.groups > 1 or _is_disjoint(layer):
         return "phases"
@@ -112,7 +116,11 @@ def kernel_name(result: int, layer: Layer) -> str:
 def writes_padding(layer: Layer) -> bool:
     """Whether "lax" pads a dilated layer first, as plain does. That can halve its time.
 
-    It does not pay where the copy would be most of the work, and of the memory.
+    It does not pay where the copy would be most of the work and of the memory, or for
+    groups that are too small to be matrix products.
     """
+    taken, made = layer.channels // layer.groups, layer.outputs // layer.groups
+    if layer.groups > 1 and taken * made <= (16 if made == 1 else 4):
+        return False
     is_padded = any(max(a.before, a.after) > 0 for a in (layer.rows, layer.cols))
-    return is_padded and (tap_count(layer) > 9 or layer.channels < 4 * layer.outputs)
+    return is_padded and (tap_count(layer) > 9 or taken < 4 * made)

@@ -108,7 +108,7 @@ def numba_funcify_Convolve2d(op: Convolve2d, node: Apply, **kwargs: object) -> t
     @njit
     def convolve2d(in1: np.ndarray, in2: np.ndarray, full_mode: bool) -> np.ndarray:
         # In a batch it comes as an array, whose truth takes Numba a second to compile
-        full = np.asarray(full_mode)[()]
+        full = bool(np.asarray(full_mode)[()])
         _, size = window(in1.shape, in2.shape, full)
         if in1.size == 0 or in2.size == 0:
             return np.zeros(size, dtype)
