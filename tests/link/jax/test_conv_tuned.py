@@ -79,6 +79,9 @@ LAYERS = {
     "17 channels in a group": case(
         (1, 34, 4, 9), (6, 17, 2, 3), FIRST, GROUPED_LAX, **SAME
     ),
+    "32 channels in a group": case(
+        (1, 64, 4, 5), (64, 32, 2, 3), LAST, GROUPED_LAX, **SAME
+    ),
     "11 groups": case((2, 55, 7, 6), (55, 5, 2, 2), LAST, PRODUCTS, **SAME),
     "small planes": case(
         (2, 4, 3, 3), (12, 2, 3, 2), FIRST, GROUPED_LAX, stride=(1, 2), padding=2

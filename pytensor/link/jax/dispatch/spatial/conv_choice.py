@@ -113,6 +113,11 @@ def kernel_name(result: int, layer: Layer) -> str:
     return _for_image(layer) if result == IMAGE else _for_kernel(layer)
 
 
+def has_wide_groups(layer: Layer) -> bool:
+    """Whether "lax" is faster as a dense convolution for each group."""
+    return min(layer.channels, layer.outputs) >= 32 * layer.groups
+
+
 def writes_padding(layer: Layer) -> bool:
     """Whether "lax" pads a dilated layer first, as plain does. That can halve its time.
 

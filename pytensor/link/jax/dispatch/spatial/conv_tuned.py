@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch import conv
@@ -14,11 +14,14 @@ from pytensor.link.jax.dispatch.spatial import (
     conv_elementwise,
     conv_products,
 )
-from pytensor.link.jax.dispatch.spatial.conv_choice import kernel_name, writes_padding
+from pytensor.link.jax.dispatch.spatial.conv_choice import (
+    has_wide_groups,
+    kernel_name,
+    writes_padding,
+)
 from pytensor.link.jax.dispatch.spatial.conv_phases import input_gradient
 from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUFusion
 from pytensor.link.jax.dispatch.spatial.primitive import run, run_multilinear
-from pytensor.link.jax.dispatch.spatial.slicing import reshape_axis
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.conv import BaseConv
 from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OUTPUT, Layer
@@ -29,32 +32,34 @@ BY_SHIFTS = {"elementwise": conv_elementwise, "products": conv_products}
 OPERANDS = {OUTPUT: (IMAGE, KERNEL), IMAGE: (OUTPUT, KERNEL), KERNEL: (IMAGE, OUTPUT)}
 
 
+def _by_lax(result: int, layer: Layer, first: Array, second: Array) -> Array:
+    pads_first = result != IMAGE and writes_padding(layer)
+    return conv.convolve(result, layer, first, second, pads_first=pads_first)
+
+
 def _group_by_group(result: int, layer: Layer, x: Array, kernel: Array) -> Array:
-    """XLA's dense convolution for each group. For its grouped one, it gathers a sharded batch."""
-    groups, axis = layer.groups, conv.layout(layer).index("C") - 4
+    """XLA's dense convolution for each group.
+
+    This is unrolled, since within a loop XLA (0.12) takes ten times as long to convolve.
+    """
+    groups, axis = layer.groups, conv.layout(layer).index("C")
     one = layer._replace(
         groups=1, channels=layer.channels // groups, outputs=layer.outputs // groups
     )
-    parts = reshape_axis(x, axis, axis, (groups, x.shape[axis] // groups))
-    operands = (
-        jnp.moveaxis(parts, axis - 1, 0),
-        reshape_axis(kernel, -4, -4, (groups, -1)),
-    )
-    results = lax.map(
-        lambda pair: conv.convolve(result, one, *pair, pads_first=False), operands
-    )
-    return lax.collapse(jnp.moveaxis(results, 0, axis - 1), axis + 4, axis + 6)
+    pairs = zip(jnp.split(x, groups, axis), jnp.split(kernel, groups), strict=True)
+    return jnp.concatenate([_by_lax(result, one, *pair) for pair in pairs], axis)
 
 
 def _on_cpu(
     fusion: Fusion, result: int, layer: Layer, first: Array, second: Array
 ) -> Array:
     name = kernel_name(result, layer)
-    if name == "lax" and layer.groups > 1 and not isinstance(fusion, OneCPUFusion):
-        return _group_by_group(result, layer, first, second)
     if name == "lax":
-        pads_first = result != IMAGE and writes_padding(layer)
-        return conv.convolve(result, layer, first, second, pads_first=pads_first)
+        # For its grouped convolution, XLA would gather a sharded batch
+        may_be_sharded = not isinstance(fusion, OneCPUFusion)
+        if layer.groups > 1 and (may_be_sharded or has_wide_groups(layer)):
+            return _group_by_group(result, layer, first, second)
+        return _by_lax(result, layer, first, second)
     if name == "phases":
         return input_gradient(partial(_on_cpu, fusion, OUTPUT), layer, first, second)
 
