@@ -16,6 +16,9 @@ NUMBA_SETTINGS = "BOUNDSCHECK", "OPT", "LOOP_VECTORIZE", "SLP_VECTORIZE"
 
 def _describe(value: object, scope: dict, seen: set[int]) -> Iterator[object]:
     """All that Numba would compile for a value: code, constants, and what those call."""
+    # Numba compiles no such object, and its `repr` is an address that differs in each process
+    if type(value).__repr__ is object.__repr__:
+        value = type(value)
     # A jitted function and an intrinsic wrap a Python function
     value = getattr(value, "py_func", value)
     value = getattr(value, "_defn", value)

@@ -8,6 +8,7 @@ The symbol is the kernel's `cache_key`, and a part of each caller's. So a cached
 only ever loaded after `linked` has defined the very symbol that it refers to.
 """
 
+import ctypes
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType
@@ -28,10 +29,6 @@ from pytensor.link.numba.dispatch.basic import numba_njit
 from pytensor.link.numba.dispatch.spatial import njit
 from pytensor.link.numba.dispatch.spatial.cache_key import cache_key
 from pytensor.tensor.spatial.windows import Windows
-
-
-# Keeps alive the code that the symbols point to
-_LOADED: list = []
 
 
 def flat(dtype: str) -> np.ndarray:
@@ -85,6 +82,8 @@ def _link(kernel: FunctionType, arguments: tuple, symbol: str) -> Callable:
     compiled = dispatcher.overloads[arguments]  # type: ignore[attr-defined]
     name = compiled.fndesc.llvm_func_name
     add_symbol(symbol, compiled.library.get_pointer_to_function(name))
+    # The code is never freed, since its callers outlive a reload of this module
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(compiled))
 
     def emit(context: BaseContext, builder: IRBuilder, _: object, args: list) -> Value:
         convention = context.call_conv  # type: ignore[attr-defined]
@@ -103,7 +102,6 @@ def _link(kernel: FunctionType, arguments: tuple, symbol: str) -> Callable:
         matches = tuple(map(_writable, given)) == arguments
         return (types.none(types.StarArgTuple(given)), emit) if matches else None
 
-    _LOADED.append(compiled)
     return call
 
 
