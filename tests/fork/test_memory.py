@@ -32,6 +32,8 @@ def assert_takes_under(limit, fn, *arrays):
 
 
 def run_measured(code, *args, **environment):
+    # Otherwise glibc keeps freed blocks, and the peak is up to twice what is in use, by chance
+    environment["MALLOC_MMAP_THRESHOLD_"] = str(2**17)
     run_python(MEASURE + dedent(code), *args, **environment)
 
 
