@@ -16,6 +16,8 @@ from pytensor.tensor.spatial.windows import (
 IMAGE = 0
 KERNEL = 1
 OUTPUT = 2
+#: The arrays that each is made from
+OPERANDS = {OUTPUT: (IMAGE, KERNEL), IMAGE: (OUTPUT, KERNEL), KERNEL: (IMAGE, OUTPUT)}
 
 
 class ConvRule(NamedTuple):
@@ -107,20 +109,33 @@ def output_range(axis: ConvAxis, tap: int) -> tuple[int, int]:
     return steps_inside(start, axis.stride, axis.output_length, axis.input_length)
 
 
-def without_idle_taps(axis: ConvAxis) -> tuple[ConvAxis, slice]:
-    """Drop the taps at either end of the kernel that read only padding, but keep one at least."""
-    last_start = (axis.output_length - 1) * axis.stride
-    first = ceil_div(axis.before - last_start, axis.dilation)
-    stop = ceil_div(axis.before + axis.input_length, axis.dilation)
-    first = min(max(first, 0), axis.taps - 1)
-    stop = min(max(stop, first + 1), axis.taps)
-    cropped = axis._replace(
-        taps=stop - first,
-        dilation=axis.dilation if stop - first > 1 else 1,
-        before=axis.before - first * axis.dilation,
-        after=axis.after - (axis.taps - stop) * axis.dilation,
+def trim(axis: ConvAxis) -> tuple[ConvAxis, tuple] | None:
+    """Drop the pixels, taps and outputs at either end that are in no product.
+
+    Gives what is left and how many were dropped from each array, or `None` if nothing is left.
+    Then no padding is negative, nor does it become so in any transpose.
+    """
+    taps = [tap for tap in range(axis.taps) if range(*output_range(axis, tap))]
+    if not taps:
+        return None
+    (start, _), (_, stop) = output_range(axis, taps[-1]), output_range(axis, taps[0])
+    idle_taps = taps[0], axis.taps - 1 - taps[-1]
+    idle_outputs = start, axis.output_length - stop
+    before, after = (
+        padding - idle_taps[side] * axis.dilation - idle_outputs[side] * axis.stride
+        for side, padding in enumerate((axis.before, axis.after))
     )
-    return cropped, slice(first, stop)
+    idle_pixels = max(-before, 0), max(-after, 0)
+    trimmed = ConvAxis(
+        input_length=axis.input_length - sum(idle_pixels),
+        output_length=stop - start,
+        taps=axis.taps - sum(idle_taps),
+        stride=axis.stride if stop - start > 1 else 1,
+        dilation=axis.dilation if len(taps) > 1 else 1,
+        before=max(before, 0),
+        after=max(after, 0),
+    )
+    return trimmed, (idle_pixels, idle_taps, idle_outputs)
 
 
 def is_identity(axis: ConvAxis) -> bool:

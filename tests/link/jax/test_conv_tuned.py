@@ -12,7 +12,7 @@ import pytest
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import pullback
-from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OUTPUT
+from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OUTPUT, trim
 from tests.tensor.spatial.conv import (
     CASES,
     FIRST,
@@ -47,7 +47,7 @@ LAYERS = {
     "8 channels": case((2, 8, 17, 7), (8, 1, 3, 3), LAST, DEPTHWISE, **SAME),
     "7 channels": case((2, 7, 5, 17), (7, 1, 2, 3), LAST, DEPTHWISE, stride=2),
     "67 taps": case(
-        (2, 1, 3, 80), (1, 1, 1, 67), FIRST, DEPTHWISE, padding=((0, 3), (2, 1))
+        (2, 1, 6, 80), (1, 1, 1, 67), FIRST, DEPTHWISE, padding=((0, 3), (2, 1))
     ),
     "wide padding": case((2, 2, 4, 5), (2, 1, 7, 7), FIRST, DEPTHWISE, **SAME),
     "little read": case(
@@ -115,7 +115,8 @@ def layer_of(name):
     node, *_ = static_nodes(shape, kernel_shape, axes, **arguments)
     (x, kernel, _), groups = node.inputs, shape[1] // kernel_shape[1]
     shapes = node.op.checked_shapes(x.type.shape, kernel.type.shape, groups)
-    return node.op.layer(shapes, groups)
+    layer = node.op.layer(shapes, groups)
+    return layer._replace(rows=trim(layer.rows)[0], cols=trim(layer.cols)[0])
 
 
 @pytest.mark.parametrize("name", LAYERS)

@@ -18,7 +18,7 @@ from pytensor.link.jax.dispatch.spatial import (
 )
 from pytensor.tensor.conv import BaseConv
 from pytensor.tensor.spatial import conv_geometry as geometry
-from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OUTPUT, Layer
+from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OPERANDS, OUTPUT, Layer
 from pytensor.tensor.spatial.size import check_area
 
 
@@ -122,33 +122,37 @@ def convolve(
     return weights_gradient(output, geometry.shapes(layer, 1)[KERNEL], first, second)
 
 
-def _on_real_taps(
-    result: int, convolve: Callable, layer: Layer, first: Array, second: Array
-) -> Array:
-    """Leave out the taps that read nothing but padding, as most do at a wide dilation."""
-    rows, row_taps = geometry.without_idle_taps(layer.rows)
-    cols, col_taps = geometry.without_idle_taps(layer.cols)
-    cropped = layer._replace(rows=rows, cols=cols)
-    if result != KERNEL:
-        return convolve(cropped, first, second[:, :, row_taps, col_taps])  # type: ignore[no-any-return, unused-ignore]
-    left_out = [
-        (0, 0),
-        (0, 0),
-        (row_taps.start, layer.rows.taps - row_taps.stop),
-        (col_taps.start, layer.cols.taps - col_taps.stop),
-    ]
-    return jnp.pad(convolve(cropped, first, second), left_out)
+def trimmed(result: int, convolve: Callable, layer: Layer, *operands: Array) -> Array:
+    """``convolve`` only what `geometry.trim` leaves. The rest of the result is zeros.
+
+    On a CPU, XLA (0.10 to 0.12) gives wrong values for negative padding, or crashes.
+    """
+    rows, cols = geometry.trim(layer.rows), geometry.trim(layer.cols)
+    if rows is None or cols is None:
+        shape = geometry.shapes(layer, operands[0].shape[0])[result]
+        return jnp.zeros(shape, operands[0].dtype)
+
+    def idle(role: int) -> list[tuple[int, int]]:
+        size = [dropped[role] for _, dropped in (rows, cols)]
+        is_last = layer.channels_last and role != KERNEL
+        return [(0, 0), *size, (0, 0)] if is_last else [(0, 0), (0, 0), *size]
+
+    def crop(role: int, x: Array) -> Array:
+        return x[tuple(slice(i or None, -j or None) for i, j in idle(role))]
+
+    cropped = map(crop, OPERANDS[result], operands)
+    inner = convolve(layer._replace(rows=rows[0], cols=cols[0]), *cropped)
+    return jnp.pad(inner, idle(result))
 
 
 @jax_funcify.register(BaseConv)
 def jax_funcify_Conv(op: BaseConv, node: Apply, **kwargs: object) -> Callable:
     kernel = tuned_kernel(op, node) or partial(convolve, op.result)
-
-    on_real_taps = partial(_on_real_taps, op.result, kernel)
+    run = partial(trimmed, op.result, kernel)
 
     def conv(first: Array, second: Array, *lengths: int) -> Array:
         first, second = (as_declared(x, node.out) for x in (first, second))
         zeros = partial(jnp.zeros, dtype=first.dtype)
-        return op.evaluate(on_real_taps, zeros, first, second, *concrete(lengths))  # type: ignore[no-any-return, unused-ignore]
+        return op.evaluate(run, zeros, first, second, *concrete(lengths))  # type: ignore[no-any-return, unused-ignore]
 
     return conv

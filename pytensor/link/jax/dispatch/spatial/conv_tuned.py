@@ -24,17 +24,16 @@ from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUF
 from pytensor.link.jax.dispatch.spatial.primitive import run, run_multilinear
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.conv import BaseConv
-from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OUTPUT, Layer
+from pytensor.tensor.spatial.conv_geometry import IMAGE, OPERANDS, OUTPUT, Layer
 
 
 BY_SHIFTS = {"elementwise": conv_elementwise, "products": conv_products}
-#: The arrays that each result is made from
-OPERANDS = {OUTPUT: (IMAGE, KERNEL), IMAGE: (OUTPUT, KERNEL), KERNEL: (IMAGE, OUTPUT)}
 
 
 def _by_lax(result: int, layer: Layer, first: Array, second: Array) -> Array:
     pads_first = result != IMAGE and writes_padding(layer)
-    return conv.convolve(result, layer, first, second, pads_first=pads_first)
+    convolve = partial(conv.convolve, result, pads_first=pads_first)
+    return conv.trimmed(result, convolve, layer, first, second)  # A phase may crop
 
 
 def _group_by_group(result: int, layer: Layer, x: Array, kernel: Array) -> Array:
