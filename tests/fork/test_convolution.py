@@ -1,13 +1,19 @@
 """conv_2d beside PyTorch's, on several devices, and from a stored pickle."""
 
 import pickle
+from math import prod
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import pytensor
 import pytensor.tensor as pt
+from pytensor.gradient import pullback
+from pytensor.graph import FunctionGraph
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.conv import Conv, ConvInputGrad, ConvKernelGrad
+from pytensor.tensor.rewriting.shape import ShapeFeature
 from pytensor.tensor.spatial import OutputSize
 from tests.fork.utils import run_python
 from tests.tensor.spatial.conv import (
@@ -97,6 +103,66 @@ def test_batch_stays_sharded(axis_type):
             np.testing.assert_allclose(result, value, atol=1e-10)
     """
     run_python(code, axis_type, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
+
+
+@pytest.mark.slow
+def test_blurred_batch_stays_sharded():
+    """In each mode of `convolve2d`, on the mesh of the manual's recipe."""
+    pytest.importorskip("jax")
+    code = """
+    import re, jax
+
+    mesh = jax.make_mesh((4,), ("batch",))
+    sharding = jax.NamedSharding(mesh, jax.P("batch"))
+    x, kernel = pt.dtensor3(), pt.dmatrix()
+    rng = np.random.default_rng(0)
+    data, weights = rng.normal(size=(8, 32, 32)), rng.normal(size=(3, 4))
+    for mode, fill in ("same", 0), ("valid", 0), ("full", 0), ("full", 1.5):
+        out = pt.signal.convolve2d(x, kernel, mode, fillvalue=fill)
+        outputs = [out, *pullback(out, [x, kernel], out)]
+        fn = pytensor.function([x, kernel], outputs, mode="JAX").vm.jit_fn
+        expected = pytensor.function([x, kernel], outputs, mode="FAST_COMPILE")(data, weights)
+        with jax.set_mesh(mesh):
+            sharded = jax.device_put(data, sharding)
+            program = fn.lower(sharded, weights).compile()
+            results = program(sharded, weights)
+        for result, value in zip(results, expected, strict=True):
+            np.testing.assert_allclose(result, value, atol=1e-9)
+        assert all(r.sharding.is_equivalent_to(sharding, 3) for r in results[:2])
+        assert not re.search("all-gather|all-to-all|collective-", program.as_text()), mode
+    """
+    run_python(code, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
+
+
+@pytest.mark.parametrize("mode", ["wrap", "symmetric", "reflect"])
+def test_padding_that_repeats_the_image(mode):
+    """The backport replaces these. Each is NumPy's, however wide, and has its exact gradient."""
+    x, widths = pt.dtensor3(), pt.lmatrix()
+    out = pt.pad(x, widths, mode=mode)
+    g = out.type()
+    fn = pytensor.function([x, widths, g], [out, pullback(out, x, g)], "FAST_COMPILE")
+    for shape in (1, 2, 5), (3, 1, 4):
+        data = np.arange(prod(shape)).reshape(shape)
+        for pairs in [(0, 0), (1, 0), (2, 3)], [(2, 1), (0, 7), (11, 4)]:
+            expected = np.pad(data, pairs, mode)
+            [cotangent] = normal(expected.shape, dtype="float64")
+            value, gradient = fn(data, pairs, cotangent)
+            np.testing.assert_array_equal(value, expected)
+            sums = np.bincount(expected.ravel(), cotangent.ravel())
+            np.testing.assert_allclose(gradient.ravel(), sums)
+
+
+@pytest.mark.parametrize("mode", ["wrap", "symmetric", "reflect"])
+def test_chain_of_padded_layers(mode):
+    """The graph of its shape grows by the same for each layer, or `pt.grad` would stall."""
+    out, kernel = pt.dtensor4s("xk")
+    sizes = []
+    for _ in range(3):
+        out = pt.conv_2d(pt.pad(out, [(0, 0), (0, 0), (1, 1), (1, 1)], mode), kernel)
+        graph = FunctionGraph(outputs=[out], features=[ShapeFeature()])
+        shape = [graph.shape_feature.get_shape(graph.outputs[0], i) for i in range(4)]
+        sizes.append(len(set(ancestors(shape))))
+    assert sizes[2] - sizes[1] <= sizes[1] - sizes[0] + 10 < 300
 
 
 SWEEP = dict(stride=(1, 2), padding=((0, 0), (1, 0)), dilation=(1, 2))

@@ -35,6 +35,21 @@ def test_refused_by_a_function_that_has_run(backend):
             fn(MASKED)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_refused_in_a_shared_variable(backend):
+    """`shared` refuses one itself, but `set_value` does not."""
+    x = pytensor.shared(MASKED.data)
+    with quick_mode(backend):
+        fn = pytensor.function([], LAYERS["computed input"](x), mode=backend)
+        assert fn().tolist() == [[6, -198]]
+        for masked in MASKED, MASKED.astype("int32"):
+            x.set_value(masked)
+            with pytest.raises(TypeError, match="masked array"):
+                fn()
+        x.set_value(MASKED.filled(0))
+        assert fn().tolist() == [[6, 0]]
+
+
 @pytest.mark.parametrize("name", LAYERS)
 def test_refused_however_it_reaches_an_op(name):
     """By position or by name, and where a change of dtype would drop the mask at once."""

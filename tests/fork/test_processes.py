@@ -81,6 +81,14 @@ def test_jax_without_float64():
         assert result.dtype == value.dtype == "float32"
         np.testing.assert_allclose(result, value, rtol=1e-5)
 
+    # With no float64 for an FFT, "auto" sums directly
+    image, box = np.ones((1, 1, 256, 256), "float32"), np.ones((15, 15), "int8")
+    image[0, 0, 0, 0] = 1e9
+    outputs = [pt.signal.convolve2d(v, box, "same") for v in (x, pixels)]
+    fn = pytensor.function([x, pixels], outputs, mode="JAX")
+    for result in fn(image, (image > 0).astype("uint8")):
+        assert result.dtype == "float32" and (result[..., 8:-7, 8:-7] == 225).all()
+
     from tests.tensor.spatial.suite import check_hard_case
     for name in "average-of-uint8", "padded-average-of-uint8", "sum-of-uint8":
         check_hard_case("JAX", f"pool-{name}")

@@ -1,9 +1,13 @@
 """`convolve2d` on NumPy, against SciPy."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import scipy.signal
 
+import pytensor.tensor as pt
+from pytensor.tensor.signal import conv2d_methods
 from pytensor.tensor.signal.conv import convolve2d
 from tests.tensor.spatial.convolve2d import *  # noqa: F403
 from tests.tensor.spatial.convolve2d import (
@@ -19,13 +23,37 @@ def mode():
     return "FAST_COMPILE"
 
 
-@pytest.mark.parametrize("name", ["mode", "method"])
+@pytest.mark.parametrize("name", ["mode", "boundary", "method"])
 def test_unknown_word_is_refused(name):
+    """That is when the graph is built, and even if "valid" has no use for the word."""
+    arguments = {"mode": "valid", name: "SAME"}
     with pytest.raises(ValueError, match=f"{name} must be .* got 'SAME'"):
-        convolve2d(np.ones((8, 8)), np.ones((3, 3)), **{name: "SAME"})
+        convolve2d(np.ones((8, 8)), np.ones((3, 3)), **arguments)
+
+
+def test_no_sum_is_thrown_away(monkeypatch):
+    """A kernel of NaN costs one direct sum, and no other."""
+    signal = Mock(wraps=scipy.signal)
+    monkeypatch.setattr(conv2d_methods, "scipy_signal", signal)
+    monkeypatch.setattr(conv2d_methods, "scipy_fft", None)
+    image, kernel = normal(64, 64), np.full((31, 31), np.nan)
+    for method in "auto", "direct":
+        assert np.isnan(
+            conv2d_methods.by_scipy(image, kernel, True, method, image.dtype)
+        ).all()
+    assert [name for name, *_ in signal.method_calls] == ["convolve2d"] * 2
+
+
+def test_fft_that_overflows(mode):
+    """The inputs and the sum are finite, but their transforms are not."""
+    image, kernel = np.full((64, 64), 1e306), np.full((21, 21), 1e-3)
+    expected = scipy.signal.convolve2d(image, kernel)
+    x = pt.dmatrix()
+    assert_like(convolve2d(x, kernel).eval({x: image}, mode=mode), expected)
 
 
 def test_float16(mode):
+    """SciPy has no such dtype, so the sum is taken in float32."""
     check_dtypes(mode, [("float16", "float16", 1)])
 
 
@@ -40,6 +68,7 @@ def test_integers_beside_the_limit_of_an_exact_fft(mode, scale):
 
 
 def test_kernel_with_more_batch_axes_than_the_image(mode):
+    """The padding is for the image's own axes."""
     image, kernels = normal(4, 5), normal(2, 3, 2)
     expected = np.array([scipy.signal.convolve2d(image, k, "same") for k in kernels])
     assert_like(convolve2d(image, kernels, "same").eval(mode=mode), expected)
@@ -47,4 +76,5 @@ def test_kernel_with_more_batch_axes_than_the_image(mode):
 
 @pytest.mark.parametrize("batched", [0, 1], ids=["images", "kernels"])
 def test_vectorize(mode, batched):
+    """Each member of a batch gets its own value and gradients."""
     check_vectorize(mode, batched)

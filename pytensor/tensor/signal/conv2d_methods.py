@@ -2,7 +2,7 @@
 
 That multiplies the first input, amid zeros, by each weight of the second. The faster ways
 are an FFT, and letting the inputs change places. They agree with it only on finite values,
-so a result that is not finite is worked out again as SciPy defines it.
+so where one is not finite the sum is taken as SciPy defines it.
 """
 
 from math import log2
@@ -71,6 +71,18 @@ def by_fft(fft: ModuleType, a: Array, b: Array, start: tuple, size: tuple) -> Ar
     return wrapped[..., top : top + height, left : left + width]
 
 
+def by_careful_fft(
+    xp: ModuleType, fft: ModuleType, a: Array, b: Array, start: tuple, size: tuple
+) -> Array:
+    """`by_fft` as "auto" takes it: in float64, and not negative unless an input is."""
+    wide = np.promote_types(a.dtype, "float64")
+    out = by_fft(fft, xp.asarray(a, wide), xp.asarray(b, wide), start, size)
+    if wide.kind == "c":
+        return out
+    least = xp.minimum(*(x.min((-2, -1), keepdims=True) for x in (a, b)))
+    return xp.maximum(out, xp.where(least >= 0, 0, -np.inf))
+
+
 def _of_integers(a: np.ndarray, b: np.ndarray, mode: str, method: str) -> np.ndarray:
     """Exactly, in int64. That wraps around as any narrower dtype would."""
     a, b = a.astype("int64"), b.astype("int64")
@@ -83,7 +95,7 @@ def by_scipy(
     a: np.ndarray, b: np.ndarray, full: bool, method: str, dtype: np.dtype
 ) -> np.ndarray:
     """What `perform` gives."""
-    (_, size), mode = window(a.shape, b.shape, full), "full" if full else "valid"
+    (start, size), mode = window(a.shape, b.shape, full), "full" if full else "valid"
     if not (a.size and b.size):
         return np.zeros(size, dtype)
     if dtype.kind in "biu":
@@ -93,13 +105,12 @@ def by_scipy(
     a, b = a.astype(wide, copy=False), b.astype(wide, copy=False)
     if method == "fft":
         return np.asarray(scipy_signal.convolve(a, b, mode, method), dtype)
-    if method == "auto":
-        method = scipy_signal.choose_conv_method(a, b, mode)
-    with np.errstate(all="ignore"):
-        if method == "fft":  # Unlike `convolve`, this does not warn of NaN
-            out = scipy_signal.fftconvolve(a, b, mode)
-        else:
-            out = scipy_signal.convolve(a, b, mode, method)
-    if not np.isfinite(out).all():
-        out = scipy_signal.convolve2d(a, b, mode)
-    return np.asarray(out, dtype)
+    if np.isfinite(a).all() and np.isfinite(b).all():
+        if method == "auto" and scipy_signal.choose_conv_method(a, b, mode) == "fft":
+            with np.errstate(all="ignore"):
+                out = by_careful_fft(np, scipy_fft, a, b, start, size)
+            if np.isfinite(out).all():  # A transform can overflow
+                return np.ascontiguousarray(out, dtype)
+        if a.size < b.size:
+            a, b = b, a
+    return np.asarray(scipy_signal.convolve2d(a, b, mode), dtype)

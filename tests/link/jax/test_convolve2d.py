@@ -13,9 +13,14 @@ from pytensor.tensor.signal.conv import Convolve2d, convolve2d
 from tests.tensor.spatial.convolve2d import *  # noqa: F403
 from tests.tensor.spatial.convolve2d import (
     assert_like,
+    check_batch_of_blurs,
     check_dtypes,
     check_vectorize,
+    gaussian,
     normal,
+    stars,
+    test_sign_is_kept,
+    test_what_is_not_finite_stays_local,
 )
 
 
@@ -109,6 +114,12 @@ def test_batches(mode, method, image, kernel):
     check(normal(*image), normal(*kernel), method, mode=mode)
 
 
+@pytest.mark.parametrize("options", [["valid"], ["same"], ["same", "symm"]], ids=str)
+def test_batch_of_blurs(options):
+    """The mode of a gradient is known even for a batch with no member."""
+    check_batch_of_blurs("JAX", *options)
+
+
 @pytest.mark.parametrize("batched", [0, 1], ids=["images", "kernels"])
 def test_vectorize(batched):
     """Nor the widths of the padding, which vectorizing repeats over the batch."""
@@ -117,6 +128,7 @@ def test_vectorize(batched):
 
 @pytest.mark.parametrize("boundary", ["wrap", "symm"])
 def test_vectorize_other_boundaries(boundary):
+    """These go through `pad`, whose widths are repeated over the batch too."""
     image, kernels = normal(5, 6), normal(2, 3, 4)
     x, k = pt.dmatrix(), pt.dtensor3()
     blur = partial(convolve2d, mode="same", boundary=boundary)
@@ -126,6 +138,7 @@ def test_vectorize_other_boundaries(boundary):
 
 
 def test_float16():
+    """An FFT takes no such dtype, so the sum is taken in float32."""
     check_dtypes("JAX", [("float16", "float16", 1)])
 
 
@@ -180,6 +193,30 @@ def test_missing_pixel_under_jax_transforms():
     for image, cotangent, out, grad in zip(images, g, *lowered.compile()(images, g)):
         assert_like(out, scipy.signal.convolve2d(image, kernel, "valid"))
         assert_like(grad, scipy.signal.convolve2d(cotangent, kernel[::-1, ::-1]))
+
+
+def test_zero_passes_its_cotangent_on():
+    """Keeping an FFT's result from being negative does not show in JAX's own derivatives."""
+    x, k = pt.dmatrices("xk")
+    fn = pytensor.function([x, k], convolve2d(x, k, "valid"), mode="JAX").vm.jit_fn
+    image, psf, g = stars(), gaussian(), normal(242, 242)
+    [out], vjp = jax.vjp(fn, image, psf)
+    assert out.min() == 0
+    for_image, for_psf = vjp((g,))
+    assert_like(for_image, scipy.signal.correlate2d(g, psf))
+    expected = scipy.signal.correlate2d(image, g, "valid")[::-1, ::-1]
+    np.testing.assert_allclose(for_psf, expected, rtol=0, atol=1e-8)
+
+
+def test_plain_path(mode):
+    """With the tuning off it needs no primitive, and gives the same values."""
+    x, k = pt.dmatrices("xk")
+    with pytensor.config.change_flags(spatial__tuned=False):
+        fn = pytensor.function([x, k], convolve2d(x, k), mode=mode).vm.jit_fn
+        assert "pytensor" not in str(jax.make_jaxpr(fn)(stars(), gaussian()))
+        test_what_is_not_finite_stays_local(mode)
+        test_sign_is_kept(mode)
+        check(normal(2, 4, 5), normal(3, 2), "auto", mode="same")
 
 
 @pytest.mark.slow

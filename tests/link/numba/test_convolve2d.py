@@ -14,13 +14,15 @@ from pytensor.gradient import pullback
 from pytensor.tensor.signal import conv2d_methods
 from pytensor.tensor.signal.conv import Convolve2d, convolve2d
 from tests.tensor.spatial.convolve2d import *  # noqa: F403
-from tests.tensor.spatial.convolve2d import assert_like, check_vectorize
+from tests.tensor.spatial.convolve2d import (
+    assert_like,
+    check_batch_of_blurs,
+    check_vectorize,
+)
 
 
 pytest.importorskip("numba")
 
-
-pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")
 
 # Either may be the larger, and their rows fill vectors or leave some over
 NESTED = [
@@ -69,13 +71,26 @@ def any_mode():
     return pytensor.function([x, k, full], Convolve2d()(x, k, full), mode="NUMBA")
 
 
-@pytest.mark.filterwarnings("error:Numba will use object mode")
 def test_value_and_gradients():
     """The gradients take the other mode, and the kernel's has a small output."""
     x, k, full = pt.dmatrix(), pt.dmatrix(), pt.scalar(dtype="bool")
     cases = [(normal(a), normal(b), mode) for a, b in NESTED for mode in (False, True)]
     cases.append((normal((5, 2)), normal((3, 4)), True))
     check([x, k, full], with_gradients(Convolve2d()(x, k, full), [x, k]), cases)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["same"],
+        pytest.param(["valid"], marks=pytest.mark.slow),
+        pytest.param(["same", "symm"], marks=pytest.mark.slow),
+    ],
+    ids=str,
+)
+def test_batch_of_blurs(options):
+    """The gradients of a batch stay on the kernel."""
+    check_batch_of_blurs("NUMBA", *options)
 
 
 def test_rows_of_any_length(any_mode):
@@ -144,6 +159,7 @@ def test_the_rest_is_left_to_scipy(dtype, method):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Numba will use object mode (?!.*Convolve2d)")
 def test_vectorize():
-    """Each kernel of a batch pads the image by its own size."""
+    """Each kernel of a batch pads the image by its own size, which alone is object mode."""
     check_vectorize("NUMBA", 1)

@@ -11,6 +11,10 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor.signal.conv import convolve2d
 
 
+# Numba's kernel is for real floats, and for no FFT that is asked for
+left_to_scipy = pytest.mark.filterwarnings("ignore:Numba will use object mode")
+
+
 def normal(*shape):
     return np.random.default_rng(shape).normal(size=shape)
 
@@ -69,10 +73,13 @@ def check_dtypes(mode, cases):
         assert_like(result, value)
 
 
+@left_to_scipy
 def test_dtypes(mode):
+    """Each pair of dtypes gives SciPy's sum, directly and by an FFT."""
     check_dtypes(mode, DTYPES)
 
 
+@left_to_scipy
 def test_padding_is_in_the_dtype_of_the_result(mode):
     """Neither the image nor ``fillvalue`` is truncated, rounded or made real on the way."""
     images = [np.array([[value]]) for value in (np.int32(2), 1 + 2**-40, 2 + 1j)]
@@ -84,6 +91,77 @@ def test_padding_is_in_the_dtype_of_the_result(mode):
         assert_like(
             result, scipy.signal.convolve2d(image, kernel, "same", fillvalue=0.1)
         )
+
+
+def test_integers_stay_whole_beside_a_fill(mode):
+    """The fill makes floats, which an FFT would round. So would float32 on the way to a small sum."""
+    cells = (normal(96, 96) > 0).astype("int64"), np.ones((15, 15), "int64")
+    steps = 2**25 + (normal(5, 6) > 0).astype("int32"), np.int8([[3, -3]])
+    inputs = [pt.matrix(dtype=x.dtype.name) for x in (*cells, *steps)]
+    with pytensor.config.change_flags(floatX="float64"):
+        outputs = [
+            convolve2d(*inputs[:2], "same"),
+            convolve2d(*inputs[:2], "full", fillvalue=1, method="fft"),
+        ]
+    with pytensor.config.change_flags(floatX="float32"):
+        outputs.append(convolve2d(*inputs[2:], "same", fillvalue=2**25))
+    expected = [
+        scipy.signal.convolve2d(*cells, "same").astype("float64"),
+        scipy.signal.convolve2d(*cells, "full", fillvalue=1).astype("float64"),
+        scipy.signal.convolve2d(*steps, "same", fillvalue=2**25).astype("float32"),
+    ]
+    results = pytensor.function(inputs, outputs, mode=mode)(*cells, *steps)
+    for result, value in zip(results, expected, strict=True):
+        np.testing.assert_array_equal(result, value, strict=True)
+
+
+def test_padding_keeps_the_precision_of_the_image(mode):
+    """Neither floatX nor the kernel is as wide, and in float32 the image would be flat."""
+    image = 1e9 + abs(normal(9, 9))
+    laplacian = np.int8([[0, 1, 0], [1, -4, 1], [0, 1, 0]])
+    x = pt.dmatrix()
+    with pytensor.config.change_flags(floatX="float32"):
+        out = convolve2d(x, laplacian, "same")
+    expected = scipy.signal.convolve2d(image, laplacian, "same")
+    assert_like(out.eval({x: image}, mode=mode), expected)
+
+
+def gaussian():
+    bell = np.exp(-(np.arange(-7, 8) ** 2) / 8)
+    return np.outer(bell, bell) / bell.sum() ** 2
+
+
+def test_bright_pixel_in_float32(mode):
+    """The noise of an FFT in float32 would swamp the rest of the image."""
+    image, psf = np.ones((256, 256), "float32"), gaussian().astype("float32")
+    image[20, 20] = 1e9
+    x, k = pt.fmatrices("xk")
+    result = convolve2d(x, k, "valid").eval({x: image, k: psf}, mode=mode)
+    expected = scipy.signal.convolve2d(image.astype("float64"), psf, "valid")
+    np.testing.assert_allclose(
+        result, expected.astype("float32"), rtol=1e-5, strict=True
+    )
+
+
+def stars():
+    image = np.zeros((256, 256))
+    image[[9, 60, 61, 200, 255], [30, 100, 104, 17, 0]] = 3000
+    return image
+
+
+def test_sign_is_kept(mode):
+    """Light gives no negative rate, and an output of zero still passes its cotangent on."""
+    x, k, g = pt.dmatrices("xkg")
+    out = convolve2d(x, k, "same")
+    fn = pytensor.function([x, k, g], [out, *pullback(out, [x, k], g)], mode=mode)
+    psf, cotangent = gaussian(), normal(256, 256)
+    for image, kernel in (stars(), psf), (stars() - 1, psf), (stars(), -psf):
+        value, for_image, for_kernel = fn(image, kernel, cotangent)
+        assert (value.min() >= 0) == (min(image.min(), kernel.min()) >= 0)
+        assert_like(value, scipy.signal.convolve2d(image, kernel, "same"))
+        assert_like(for_image, scipy.signal.correlate2d(cotangent, kernel, "same"))
+        expected = scipy.signal.correlate2d(np.pad(cotangent, 7), image, "valid")
+        np.testing.assert_allclose(for_kernel, expected, rtol=0, atol=1e-8)
 
 
 def test_rows_and_columns(mode):
@@ -103,6 +181,30 @@ def test_odd_shapes(mode):
     assert_like(fn(normal(0, 2), normal(3, 4))[1], np.zeros((2, 5)))
     with pytest.raises(ValueError, match=r"at least as large .* \(5, 2\) and \(3, 4\)"):
         fn(normal(5, 2), normal(3, 4))
+
+
+def check_batch_of_blurs(mode, *options):
+    """Two in a row, with both gradients. An empty batch gives empty results, and zeros."""
+    x, k = pt.dtensor3(), pt.dmatrix()
+    out = convolve2d(convolve2d(x, k, *options), k, *options)
+    fn = pytensor.function([x, k], [out, *pullback(out, [x, k], out)], mode=mode)
+
+    def twice(image, first, second):
+        blurred = scipy.signal.convolve2d(image, first, *options)
+        return scipy.signal.convolve2d(blurred, second, *options)
+
+    (images, step), kernel, nudge = normal(2, 2, 7, 8), normal(3, 2), normal(2, 3).T
+    value, for_images, for_kernel = map(np.asarray, fn(images, kernel))
+    assert_like(value, np.array([twice(image, kernel, kernel) for image in images]))
+    along_images = [twice(image, kernel, kernel) for image in step]
+    along_kernel = [twice(i, nudge, kernel) + twice(i, kernel, nudge) for i in images]
+    np.testing.assert_allclose(
+        [np.vdot(for_images, step), np.vdot(for_kernel, nudge)],
+        [np.vdot(value, along_images), np.vdot(value, along_kernel)],
+    )
+    expected = value[:0], images[:0], np.zeros_like(kernel)
+    for result, empty in zip(fn(images[:0], kernel), expected, strict=True):
+        assert_like(result, empty)
 
 
 def check_vectorize(mode, batched):

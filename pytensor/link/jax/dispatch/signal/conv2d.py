@@ -9,86 +9,104 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from pytensor.configdefaults import config
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch import conv
 from pytensor.link.jax.dispatch.basic import jax_funcify
 from pytensor.link.jax.dispatch.lengths import is_known
-from pytensor.link.jax.dispatch.spatial import conv_elementwise
-from pytensor.link.jax.dispatch.spatial.conv_tuned import Convolution
+from pytensor.link.jax.dispatch.resize import widest_float
+from pytensor.link.jax.dispatch.spatial import (
+    conv_elementwise,
+    conv_tuned,
+    tuned_kernel,
+)
 from pytensor.link.jax.dispatch.spatial.fusion import Fusion
-from pytensor.link.jax.dispatch.spatial.primitive import run, run_multilinear
-from pytensor.tensor.signal.conv import Convolve2d
-from pytensor.tensor.signal.conv2d_methods import by_fft, fft_pays, window
+from pytensor.link.jax.dispatch.spatial.primitive import run_multilinear
+from pytensor.link.jax.dispatch.spatial.switch import register_tuning
+from pytensor.tensor.signal.conv import Convolve2d, Surround
+from pytensor.tensor.signal.conv2d_methods import (
+    by_careful_fft,
+    by_fft,
+    fft_pays,
+    window,
+)
 from pytensor.tensor.spatial.conv_geometry import KERNEL, OUTPUT, ConvAxis, Layer
 
 
-def _layer(image: tuple, kernel: tuple, start: tuple, size: tuple) -> Layer:
-    """The one that gives a window of a convolution, from the image and the flipped kernel."""
+def _area(x: Array) -> int:
+    return prod(x.shape[-2:])
+
+
+def _directly(
+    convolve: Callable, start: tuple, size: tuple, image: Array, weights: Array
+) -> Array:
+    """The sum as SciPy defines it, by ``convolve(layer, image, flipped weights)``."""
     rows, cols = (
         ConvAxis(
             n, m, k, stride=1, dilation=1, before=k - 1 - first, after=first + m - n
         )
-        for n, k, first, m in zip(image, kernel, start, size, strict=True)
+        for n, k, first, m in zip(image.shape[-2:], weights.shape[-2:], start, size)
     )
-    return Layer(rows, cols, groups=1, channels=1, outputs=1, channels_last=False)
+    layer = Layer(rows, cols, groups=1, channels=1, outputs=1, channels_last=False)
+
+    @partial(jnp.vectorize, signature="(a,b),(c,d)->(e,f)")
+    def planes(image: Array, weights: Array) -> Array:
+        return convolve(layer, image[None, None], jnp.flip(weights)[None, None])[0, 0]  # type: ignore[no-any-return, unused-ignore]
+
+    return jnp.asarray(planes(image, weights))
+
+
+def _plain(layer: Layer, x: Array, kernel: Array) -> Array:
+    """The zeros are written out, or XLA could let a small image and its kernel change places."""
+    rows, cols = (
+        a._replace(input_length=a.before + a.input_length + a.after, before=0, after=0)
+        for a in (layer.rows, layer.cols)
+    )
+    padded = lax.optimization_barrier(conv.pad(layer, x, conv.image_padding(layer)))
+    return conv.convolve(OUTPUT, layer._replace(rows=rows, cols=cols), padded, kernel)
+
+
+def _tuned(layer: Layer, x: Array, kernel: Array) -> Array:
+    """With more taps than outputs, those are better taken as the gradient of a kernel."""
+    if _area(kernel) <= layer.rows.output_length * layer.cols.output_length:
+        return conv_tuned.convolve(OUTPUT, layer, x, kernel)
+    rows, cols = (
+        a._replace(output_length=a.taps, taps=a.output_length)
+        for a in (layer.rows, layer.cols)
+    )
+    return conv_tuned.convolve(KERNEL, layer._replace(rows=rows, cols=cols), x, kernel)
 
 
 class Window(NamedTuple):
-    """The `Kernel` for ``size`` outputs from ``start`` on. Batch axes of length 1 broadcast."""
+    """The `Kernel` for ``size`` outputs from ``start`` on. Batch axes of length 1 broadcast.
+
+    It takes an FFT, or lets a small ``a`` and a large ``b`` change places, and keeps the result
+    if that is finite. In the primitive, `jax.grad` and `jax.vmap` never see that test.
+    """
 
     start: tuple
     size: tuple
-    method: str
-    tuned: bool
+    fft: bool
 
     @property
     def linear(self) -> slice:
         return slice(None)
 
-    def _directly(self, fusion: Fusion, image: Array, weights: Array) -> Array:
-        layer = _layer(image.shape[-2:], weights.shape[-2:], self.start, self.size)
-        result, convolve = OUTPUT, partial(conv.convolve, OUTPUT, layer)
-        if image.dtype.kind in "iu":  # On a GPU, XLA convolves no integer but int8
-            convolve = partial(conv_elementwise.convolve, fusion, layer)
-        elif self.tuned:
-            # With more taps than outputs, those are better taken as the gradient of a kernel
-            if prod(self.size) < prod(weights.shape[-2:]):
-                rows, cols = (
-                    along._replace(output_length=along.taps, taps=along.output_length)
-                    for along in (layer.rows, layer.cols)
-                )
-                result, layer = KERNEL, layer._replace(rows=rows, cols=cols)
-            convolve = partial(Convolution(result, layer).compute, fusion)
-
-        @partial(jnp.vectorize, signature="(a,b),(c,d)->(e,f)")
-        def planes(image: Array, weights: Array) -> Array:
-            return convolve(image[None, None], jnp.flip(weights)[None, None])[0, 0]
-
-        return jnp.asarray(planes(image, weights))
+    def apply(self, a: Array, b: Array) -> Array:
+        lengths = zip(a.shape[-2:], b.shape[-2:], self.size, strict=True)
+        if all(m <= k - n + 1 for n, k, m in lengths):  # "valid" pads neither
+            a, b = b, a
+        if self.fft or _area(a) < _area(b):
+            return run_multilinear(self, a, b)
+        return _directly(_tuned, self.start, self.size, a, b)
 
     def compute(self, fusion: Fusion, *arrays: Array) -> Array:
-        a, b = arrays
-        shapes, is_float = (a.shape[-2:], b.shape[-2:]), a.dtype.kind in "fc"
-        larger, smaller = (b, a) if prod(shapes[0]) < prod(shapes[1]) else (a, b)
-        directly = partial(self._directly, fusion, larger, smaller)
-        # SciPy pads the first input, unless the window needs no padding
-        lengths = zip(larger.shape[-2:], smaller.shape[-2:], self.size, strict=True)
-        is_valid = all(m <= n - k + 1 for n, k, m in lengths)
-        as_defined = partial(
-            self._directly, fusion, *((larger, smaller) if is_valid else (a, b))
-        )
-
-        pays = self.method == "auto" and fft_pays(*shapes, self.size)
-        if is_float and (self.method == "fft" or pays):
-            out: Array = by_fft(jnp.fft, a, b, self.start, self.size)
-            is_final = self.method == "fft"
+        (a, b), where = arrays, (self.start, self.size)
+        if self.fft:
+            out = by_careful_fft(jnp, jnp.fft, a, b, *where).astype(a.dtype)
         else:
-            out = directly()
-            is_final = larger is a or is_valid or not is_float
-        if is_final:
-            return out
-        # Any `jax.vmap` is within this, so only one branch runs
+            out = _directly(_tuned, *where, b, a)
+        convolve = _plain if _area(a) < _area(b) else _tuned
+        as_defined = partial(_directly, convolve, *where, a, b)
         return jnp.asarray(lax.cond(jnp.isfinite(out).all(), lambda: out, as_defined))
 
     def result_type(self, *types: Any) -> Any:
@@ -98,21 +116,33 @@ class Window(NamedTuple):
         shape, other = arrays[position].aval.shape, arrays[1 - position]
         start = tuple(k - 1 - first for k, first in zip(other.shape[-2:], self.start))
         kernel = self._replace(start=start, size=shape[-2:])
-        gradients = run(kernel, cotangent, jnp.flip(other, (-2, -1)))
+        gradients = kernel.apply(cotangent, jnp.flip(other, (-2, -1)))
         broadcast = [axis for axis, n in enumerate(shape[:-2]) if n == 1]
         return gradients.sum(broadcast, keepdims=True)
 
     def map(self, axis: Any, arrays: tuple, dims: tuple) -> Array:
-        batched = (
+        a, b = (
             x[None] if dim is None else jnp.moveaxis(x, dim, 0)
             for x, dim in zip(arrays, dims, strict=True)
         )
-        return run(self, *batched)
+        # One image under many kernels is a matrix product, which beats an FFT for each
+        has_images = dims[_area(a) < _area(b)] is not None
+        return self._replace(fft=self.fft and has_images).apply(a, b)
+
+
+def _by_window(method: str, start: tuple, size: tuple, a: Array, b: Array) -> Array:
+    may_fft = method == "auto" and widest_float() == "float64"
+    return Window(start, size, may_fft and fft_pays(a.shape, b.shape, size)).apply(a, b)
+
+
+@register_tuning(Convolve2d)
+def _tuned_kernel(op: Convolve2d, node: Apply) -> Callable:
+    return partial(_by_window, op.method)
 
 
 @jax_funcify.register(Convolve2d)
 def jax_funcify_Convolve2d(op: Convolve2d, node: Apply, **kwargs: object) -> Callable:
-    dtype, tuned = node.outputs[0].type.numpy_dtype, config.spatial__tuned
+    dtype, tuned = node.outputs[0].type.numpy_dtype, tuned_kernel(op, node)
     # Booleans cannot be added, and an FFT takes no float16
     work = {"bool": "int32", "float16": "float32"}.get(dtype.name, dtype)
 
@@ -126,12 +156,28 @@ def jax_funcify_Convolve2d(op: Convolve2d, node: Apply, **kwargs: object) -> Cal
         declared, wide = map(jax.dtypes.canonicalize_dtype, (dtype, work))
         if not (in1.size and in2.size):
             return jnp.zeros(size, declared)
+        a, b = in1.astype(wide), in2.astype(wide)
+        is_integer = wide.kind in "iu"
+        if (is_integer or not full_mode) and a.size < b.size:
+            a, b = b, a
+
+        if is_integer:  # On a GPU, XLA convolves no integer but int8
+            shifts = partial(conv_elementwise.convolve, Fusion())
+            out = _directly(shifts, start, size, a, b)
+        elif op.method == "fft":
+            out = by_fft(jnp.fft, a, b, start, size)
         # The choice of a kernel takes numbers, and not the lengths of `jax.export`
-        has_numbers = is_known((in1.shape, in2.shape))
-        method = "direct" if op.method == "auto" and not has_numbers else op.method
-        kernel = Window(start, size, method, tuned and has_numbers)
-        return run_multilinear(kernel, in1.astype(wide), in2.astype(wide)).astype(
-            declared
-        )
+        elif tuned and is_known((a.shape, b.shape)):
+            out = tuned(start, size, a, b)
+        else:
+            out = _directly(_plain, start, size, a, b)
+        return out.astype(declared)
 
     return convolve2d
+
+
+@jax_funcify.register(Surround)
+def jax_funcify_Surround(op: Surround, **kwargs: object) -> Callable:
+    return lambda x, widths, fill: jnp.pad(
+        x.astype(jnp.result_type(fill)), widths, constant_values=fill
+    )

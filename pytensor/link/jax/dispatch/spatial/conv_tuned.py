@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch import conv
@@ -24,10 +24,12 @@ from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUF
 from pytensor.link.jax.dispatch.spatial.primitive import run, run_multilinear
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.conv import BaseConv
-from pytensor.tensor.spatial.conv_geometry import IMAGE, OPERANDS, OUTPUT, Layer
+from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OPERANDS, OUTPUT, Layer
 
 
 BY_SHIFTS = {"elementwise": conv_elementwise, "products": conv_products}
+# The most groups that are unrolled, as the time to compile grows faster than their number
+MAX_GROUPS = 16
 
 
 def _by_lax(result: int, layer: Layer, first: Array, second: Array) -> Array:
@@ -56,7 +58,8 @@ def _on_cpu(
     if name == "lax":
         # For its grouped convolution, XLA would gather a sharded batch
         may_be_sharded = not isinstance(fusion, OneCPUFusion)
-        if layer.groups > 1 and (may_be_sharded or has_wide_groups(layer)):
+        are_few = 1 < layer.groups <= MAX_GROUPS
+        if are_few and (may_be_sharded or has_wide_groups(layer)):
             return _group_by_group(result, layer, first, second)
         return _by_lax(result, layer, first, second)
     if name == "phases":
@@ -80,26 +83,28 @@ class Convolution(NamedTuple):
 
     result: int
     layer: Layer
-    #: For each `jax.vmap` around it, from the innermost, the arrays that have its axis
-    batches: tuple[frozenset[int], ...] = ()
+    #: How many axes of `jax.vmap` all three arrays begin with
+    maps: int = 0
 
     @property
     def linear(self) -> slice:
         return slice(None)
 
+    def _mapped(self, convolve: Callable) -> Callable:
+        function: Callable = partial(convolve, self.result, self.layer)
+        for _ in range(self.maps):
+            function = jax.vmap(function)
+        return function
+
     def compute(self, fusion: Fusion, *arrays: Array) -> Array:
-        if not self.batches:
-            on_cpu = isinstance(fusion, CPUFusion)
-            convolve = partial(_on_cpu, fusion) if on_cpu else conv.convolve
-            return convolve(self.result, self.layer, *arrays)
-        *inner, batched = self.batches
-        one = partial(self._replace(batches=tuple(inner)).compute, fusion)
-        axes = [0 if role in batched else None for role in OPERANDS[self.result]]
-        results: Array = jax.vmap(one, axes)(*arrays)
-        return results if self.result in batched else results.sum(0)
+        on_cpu = isinstance(fusion, CPUFusion)
+        convolve = partial(_on_cpu, fusion) if on_cpu else conv.convolve
+        return jnp.asarray(self._mapped(convolve)(*arrays))
 
     def result_type(self, *types: Any) -> Any:
-        return jax.make_jaxpr(partial(self.compute, Fusion()))(*types).out_avals[0]
+        # JAX cannot map its own convolution over an explicitly sharded axis of both operands
+        fusion = CPUFusion() if self.maps else Fusion()
+        return jax.make_jaxpr(partial(self.compute, fusion))(*types).out_avals[0]
 
     def pull_back(self, position: int, cotangent: Array, *arrays: Array) -> Array:
         roles = OPERANDS[self.result]
@@ -108,26 +113,23 @@ class Convolution(NamedTuple):
         return run(self._replace(result=roles[position]), *operands)
 
     def map(self, axis: Any, arrays: tuple, dims: tuple) -> Array:
-        roles = OPERANDS[self.result]
-        batched = {
-            role for role, dim in zip(roles, dims, strict=True) if dim is not None
-        }
-        kernel = self._replace(
-            batches=(*self.batches, frozenset({*batched, self.result}))
-        )
-        return run(
-            kernel,
-            *(
-                x if dim is None else jnp.moveaxis(x, dim, 0)
-                for x, dim in zip(arrays, dims, strict=True)
-            ),
-        )
+        if None not in dims:
+            mapped = (jnp.moveaxis(x, dim, 0) for x, dim in zip(arrays, dims))
+            return run(self._replace(maps=self.maps + 1), *mapped)
+        # JAX makes a batch of kernels one wider kernel, which XLA is good at
+        if self.result == KERNEL or dims[1] is not None:
+            return jnp.asarray(jax.vmap(self._mapped(conv.convolve), dims)(*arrays))
+        # The axis joins the batch, over which a kernel's gradient is then summed
+        at, (x, kernel) = self.maps, arrays
+        x = jnp.moveaxis(x, dims[0], at)
+        out = run(self, lax.collapse(x, at, at + 2), kernel)
+        return jnp.moveaxis(out.reshape(*x.shape[: at + 2], *out.shape[-3:]), at, 0)
 
 
-def _convolve(result: int, layer: Layer, *operands: Array) -> Array:
+def convolve(result: int, layer: Layer, *operands: Array) -> Array:
     return run_multilinear(Convolution(result, layer), *operands)
 
 
 @register_tuning(BaseConv)
 def _tuned_kernel(op: BaseConv, node: Apply) -> Callable:
-    return partial(_convolve, op.result)
+    return partial(convolve, op.result)

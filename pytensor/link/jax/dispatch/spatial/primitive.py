@@ -5,18 +5,17 @@ the kernels' gathers into scatters, and keep an image for each step of their loo
 primitive also picks the `Fusion` when it is lowered, which is when the platform is known.
 """
 
+from collections.abc import Callable
 from functools import cache, partial, reduce
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.custom_batching import custom_vmap
+from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from pytensor.link.jax.dispatch.spatial import full_like
 from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUFusion
 
 
@@ -42,21 +41,13 @@ class Kernel(Protocol):
 
 
 def run(kernel: Kernel, *arrays: Array) -> Array:
-    result: Array = _primitive().bind(*arrays, kernel=kernel)
+    precision = jax.default_matmul_precision.value
+    result: Array = _primitive().bind(*arrays, kernel=kernel, precision=precision)
     return result
 
 
 # A network repeats its layers, and `jit` lowers each kind once
 _jitted = jax.jit(run, static_argnums=0)
-
-
-@custom_vmap
-def _varying_zero(*arrays: Array) -> Array:
-    """A zero that varies by device wherever any of the arrays does, and never by `jax.vmap`."""
-    return full_like(reduce(jnp.add, (x.sum() for x in arrays)), 0)
-
-
-_varying_zero.def_vmap(lambda size, batched, *arrays: (_varying_zero(*arrays), False))
 
 
 def run_multilinear(kernel: Kernel, *arrays: Array) -> Array:
@@ -65,7 +56,8 @@ def run_multilinear(kernel: Kernel, *arrays: Array) -> Array:
     Under `jax.shard_map`, JAX sums a gradient over the devices at the place where its array
     begins to vary by device. That cannot be in the primitive, so here each varies as all do.
     """
-    zero = _varying_zero(*map(lax.stop_gradient, arrays))
+    # From their types alone, since an array that is being transposed cannot be read
+    zero = reduce(jnp.add, (ad.zeros_like_aval(jax.typeof(x)).sum() for x in arrays))
     result: Array = _jitted(kernel, *(jnp.where(np.False_, zero, x) for x in arrays))
     return result
 
@@ -112,15 +104,25 @@ def _batch(axis: Any, arrays: tuple, dims: tuple, kernel: Kernel) -> tuple:
     return kernel.map(axis, arrays, dims), 0
 
 
+def _as_traced(rule: Callable) -> Callable:
+    """A rule may run after the caller's `jax.default_matmul_precision` has ended."""
+
+    def with_precision(*args: Any, kernel: Kernel, precision: str | None) -> Any:
+        with jax.default_matmul_precision(precision):
+            return rule(*args, kernel=kernel)
+
+    return with_precision
+
+
 @cache
 def _primitive() -> Primitive:
     """Made at first use, so that a JAX whose internals differ can run every other graph."""
     primitive = Primitive("pytensor_spatial_kernel")
-    primitive.def_impl(_eagerly)
-    primitive.def_abstract_eval(lambda *types, kernel: kernel.result_type(*types))
-    ad.primitive_jvps[primitive] = _jvp
-    ad.primitive_transposes[primitive] = _transpose
-    batching.fancy_primitive_batchers[primitive] = _batch
-    mlir.register_lowering(primitive, partial(_lower, Fusion()))
-    mlir.register_lowering(primitive, _lower_for_cpu, "cpu")
+    primitive.def_impl(_as_traced(_eagerly))
+    primitive.def_abstract_eval(lambda *types, kernel, **_: kernel.result_type(*types))
+    ad.primitive_jvps[primitive] = _as_traced(_jvp)
+    ad.primitive_transposes[primitive] = _as_traced(_transpose)
+    batching.fancy_primitive_batchers[primitive] = _as_traced(_batch)
+    mlir.register_lowering(primitive, _as_traced(partial(_lower, Fusion())))
+    mlir.register_lowering(primitive, _as_traced(_lower_for_cpu), "cpu")
     return primitive
