@@ -27,7 +27,6 @@ from pytensor.tensor.spatial.arguments import (
 from pytensor.tensor.spatial.kernels.max_pool import max_pool, max_pool_derivative
 from pytensor.tensor.spatial.op import NO_LENGTH, TransposedWindowOp, WindowOp
 from pytensor.tensor.spatial.size import (
-    OutputSize,
     SizeError,
     Variables,
     check_shape,
@@ -158,8 +157,7 @@ class BasePool(WindowOp):
         return self.with_size(shape, size)
 
     def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
-        size = OutputSize(self.related(Pool)).make_node(*self.size_of(shapes[0]))
-        return [self.with_size(shapes[0], size.outputs)]
+        return [self.related(Pool).inferred_shape(shapes[0])]
 
 
 class Pool(BasePool):

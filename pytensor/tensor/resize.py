@@ -35,7 +35,6 @@ from pytensor.tensor.spatial.sampling import (
     simplest_fraction,
 )
 from pytensor.tensor.spatial.size import (
-    OutputSize,
     Variables,
     check_static_area,
     checked_length,
@@ -212,8 +211,7 @@ class Resize(BaseResize):
         return super().windows(shape, *size)
 
     def infer_shape(self, node: Apply, shapes: Sequence[tuple]) -> list[tuple]:
-        lengths = [*self.size_of(shapes[0]), *size_entries(node.inputs[1:])]
-        return [self.with_size(shapes[0], OutputSize(self).make_node(*lengths).outputs)]
+        return [self.inferred_shape(shapes[0], *size_entries(node.inputs[1:]))]
 
     def pullback(
         self, inputs: Variables, outputs: Variables, cotangents: Variables

@@ -1,9 +1,11 @@
 """Seeded random convolutions, of the kinds that nobody tuned a kernel for."""
 
+from functools import partial
 from math import pow, prod
 from random import Random
 from typing import Any, NamedTuple
 
+import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
@@ -43,10 +45,32 @@ class Layer(NamedTuple):
         return ", ".join([str(self.shape), str(self.kernel), *changed])
 
 
-def _draw(rng: Random) -> Layer:
-    def between(low: int, high: int) -> int:
-        return round(low * pow(high / low, rng.random()))
+class Blur(NamedTuple):
+    """The arguments of `signal.convolve2d`."""
 
+    shape: tuple[int, ...]
+    kernel: tuple[int, ...]
+    mode: Any = "same"
+    dtype: str = "float32"
+
+    def graph(self) -> list[TensorVariable]:
+        x, kernel = (pt.tensor(dtype=self.dtype, shape=s) for s in self[:2])
+        with pytensor.config.change_flags(floatX=self.dtype):
+            out = pt.signal.convolve2d(x, kernel, self.mode)
+        sign = {"full": 1, "same": 0, "valid": -1}[self.mode]
+        size = [n + sign * (k - 1) for n, k in zip(self.shape, self.kernel)]
+        return [x, kernel, pt.specify_shape(out, size)]
+
+    def __str__(self) -> str:
+        return "convolve2d, " + ", ".join(map(str, self))
+
+
+def _between(rng: Random, low: int, high: int) -> int:
+    return round(low * pow(high / low, rng.random()))
+
+
+def _draw(rng: Random) -> Layer:
+    between = partial(_between, rng)
     step = rng.choice([1, 1, 2, between(2, 32), between(2, 32)])
     side = rng.choice([1, 3, between(2, 7), between(7, 31), step, 2 * step])
     gap = rng.choice([1, 1, 1, between(2, 8)])
@@ -86,7 +110,8 @@ def _draw(rng: Random) -> Layer:
     )
 
 
-def random_layer(seed: int) -> Layer:
+def random_layer(seed: int, copies: int = 1) -> Layer:
+    """One of which so many ``copies`` keep within the bounds."""
     rng = Random(seed)
     while True:
         layer = _draw(rng)
@@ -98,7 +123,21 @@ def random_layer(seed: int) -> Layer:
         products = (x if layer.transposed else out) * prod(layer.kernel[1:])
         wasted = max(prod(layer.stride), layer.groups) ** 0.5
         if (
-            MIN_SIZE <= x + out <= MAX_SIZE >= kernel
-            and products * wasted <= MAX_PRODUCTS
+            MIN_SIZE <= copies * (x + out) <= MAX_SIZE >= copies * kernel
+            and copies * products * wasted <= MAX_PRODUCTS
         ):
             return layer
+
+
+def random_blur(seed: int, copies: int = 1) -> Blur:
+    rng = Random(seed)
+    while True:
+        length = _between(rng, 8, 512)
+        side = _between(rng, 2, min(length, 63))
+        kernel = rng.choice([(side, side), (side, side), (1, side), (side, 1)])
+        pixels = copies * length**2
+        if MIN_SIZE <= pixels <= MAX_SIZE and pixels * prod(kernel) <= MAX_PRODUCTS / 4:
+            mode = rng.choice(["full", "same", "valid"])
+            return Blur(
+                (length, length), kernel, mode, rng.choice(["float32", "float64"])
+            )

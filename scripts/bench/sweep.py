@@ -1,15 +1,17 @@
 """Set the tuned convolutions against the plain ones on random layers, and print the worst.
 
-A tuned kernel may take 1.5 times the plain one's time. Its scratch memory may be four times
-the layer's input, kernel and output, or the plain one's if that is more.
+The exit status is 1 if any breaks the rule in doc/fork/performance.md.
 """
 
 import argparse
+import os
+import sys
 import tracemalloc
 from collections.abc import Callable
 from functools import cache
-from math import prod
+from math import inf, prod
 from statistics import geometric_mean, median
+from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from tqdm import tqdm
 
 import pytensor
 from bench.measure import interleaved
+from bench.nestings import DEVICES, Nesting, random_nesting
 from bench.random_layers import Layer, random_layer
 from bench.report import markdown
 from pytensor.gradient import pullback
@@ -26,23 +29,49 @@ from pytensor.gradient import pullback
 class Program(NamedTuple):
     call: Callable
     scratch: int
+    compile: float = 0
 
 
 class Ratios(NamedTuple):
-    """Time over the plain kernels', and scratch memory over what is allowed."""
+    """Time over the plain kernels', and scratch memory and compiling over what is allowed."""
 
     time: float
     memory: float
+    compile: float
+
+    def keep_the_rule(self) -> bool:
+        return self.time <= 1.5 and self.memory <= 1 and self.compile <= 1
 
 
-def allowed_scratch(layer: Layer, plain: int) -> int:
-    return max(4 * sum(4 * prod(v.type.shape) for v in layer.graph()), plain)
+def allowed_scratch(case: Layer | Nesting, plain: int) -> int:
+    nesting = case if isinstance(case, Nesting) else Nesting(case, ())
+    itemsize = nesting.layer.graph()[0].type.numpy_dtype.itemsize
+    return int(max(4 * itemsize * sum(map(prod, nesting.shapes())), plain))
 
 
 def data(layer: Layer) -> list[np.ndarray]:
     """An input, a kernel and a cotangent."""
     rng = np.random.default_rng(0)
     return [rng.standard_normal(v.type.shape, "float32") for v in layer.graph()]
+
+
+def _jax_program(function: Callable, arrays: list) -> Program:
+    import jax
+
+    jax.clear_caches()
+    start = perf_counter()
+    compiled: Any = jax.jit(function).lower(*arrays).compile()
+    seconds = perf_counter() - start
+    scratch = compiled.memory_analysis().temp_size_in_bytes
+    return Program(
+        lambda: jax.tree.leaves(jax.block_until_ready(compiled(*arrays))),
+        scratch,
+        seconds,
+    )
+
+
+def nested_programs(nesting: Nesting) -> dict[str, Program]:
+    return {"nested": _jax_program(nesting.function(), nesting.arguments())}
 
 
 def jax_programs(layer: Layer) -> dict[str, Program]:
@@ -59,16 +88,11 @@ def jax_programs(layer: Layer) -> dict[str, Program]:
         [out], vjp = jax.vjp(value.jit_fn, x, kernel)
         return out, *vjp((g,))
 
-    def program(function: Callable, arrays: list) -> Program:
-        compiled: Any = jax.jit(function).lower(*arrays).compile()
-        scratch = compiled.memory_analysis().temp_size_in_bytes
-        return Program(lambda: jax.block_until_ready(compiled(*arrays)), scratch)
-
     arrays = jax.device_put(data(layer))
     return {
-        "value": program(value.jit_fn, arrays[:2]),
-        "gradient": program(ours.jit_fn, arrays),
-        "jax.grad": program(by_jax, arrays),
+        "value": _jax_program(value.jit_fn, arrays[:2]),
+        "gradient": _jax_program(ours.jit_fn, arrays),
+        "jax.grad": _jax_program(by_jax, arrays),
     }
 
 
@@ -124,17 +148,30 @@ def numba_programs(layer: Layer) -> dict[str, Program]:
     return {"value": program(steps[:1]), "gradient": program(steps)}
 
 
-PROGRAMS = {"jax": jax_programs, "numba": numba_programs}
+PROGRAMS: dict[str, Callable] = {
+    "jax": jax_programs,
+    "jax-nested": nested_programs,
+    "numba": numba_programs,
+}
 
 
-def measure(layer: Layer, backend: str, rounds: int) -> dict[str, Ratios]:
+def measure(layer: Layer | Nesting, backend: str, rounds: int) -> dict[str, Ratios]:
     """For each way of running a layer, once the tuned and the plain are seen to agree."""
-    tuned = PROGRAMS[backend](layer)
     with pytensor.config.change_flags(spatial__tuned=False):
         plain = PROGRAMS[backend](layer)
+    try:
+        tuned = PROGRAMS[backend](layer)
+    except (
+        Exception
+    ) as error:  # Which breaks the rule, and must not hide the other layers
+        tqdm.write(f"{layer}: {error!r}", sys.stderr)
+        return dict.fromkeys(plain, Ratios(inf, inf, inf))
 
     def compare(ours: Program, theirs: Program) -> Ratios:
-        for result, expected in zip(ours.call(), theirs.call(), strict=True):
+        start = perf_counter()
+        values = theirs.call()
+        seconds = perf_counter() - start
+        for result, expected in zip(ours.call(), values, strict=True):
             tolerance = 1e-3 * np.abs(expected).max()
             np.testing.assert_allclose(
                 result, expected, atol=tolerance, err_msg=str(layer)
@@ -142,6 +179,8 @@ def measure(layer: Layer, backend: str, rounds: int) -> dict[str, Ratios]:
         calls = {"tuned": ours.call, "plain": theirs.call}
 
         def one_round() -> float:
+            if seconds > 1:  # Too slow to repeat
+                return interleaved({"tuned": ours.call}, 1)["tuned"] / seconds
             times = interleaved(calls, 1)
             return times["tuned"] / times["plain"]
 
@@ -151,25 +190,29 @@ def measure(layer: Layer, backend: str, rounds: int) -> dict[str, Ratios]:
             if ratios[0] > 0.5:  # Or it is not among the worst
                 ratios += [one_round() for _ in range(rounds - 1)]
         return Ratios(
-            median(ratios), ours.scratch / allowed_scratch(layer, theirs.scratch)
+            median(ratios),
+            ours.scratch / allowed_scratch(layer, theirs.scratch),
+            ours.compile / (3 * theirs.compile + 3),
         )
 
     return {way: compare(tuned[way], plain[way]) for way in tuned}
 
 
 def summary(rows: dict[str, dict[str, Ratios]], shown: int) -> str:
-    """The layers that are worst in time or in memory, and the whole sample's figures."""
+    """The layers that are worst in each column, and the whole sample's figures."""
     table = {
         name: {f"Time, {way}": r.time for way, r in row.items()}
         | {"Memory": max(r.memory for r in row.values())}
+        | {"Compiling": max(r.compile for r in row.values())}
         for name, row in rows.items()
     }
-    slowest = sorted(rows, key=lambda name: -max(r.time for r in rows[name].values()))
-    largest = sorted(rows, key=lambda name: -table[name]["Memory"])
-    columns = {
-        title: [row[title] for row in table.values()] for title in table[slowest[0]]
+    titles = next(iter(table.values()))
+    columns = {title: [row[title] for row in table.values()] for title in titles}
+    worst = {
+        name: table[name]
+        for title in titles
+        for name in sorted(table, key=lambda name: -table[name][title])[:shown]
     }
-    worst = {name: table[name] for name in (*slowest[:shown], *largest[:shown])}
     worst["**Highest**"] = {title: max(values) for title, values in columns.items()}
     worst["**Geometric mean**"] = {
         title: geometric_mean(max(value, 0.01) for value in values)
@@ -183,27 +226,33 @@ def main() -> None:
     parser.add_argument("--backend", choices=PROGRAMS, required=True)
     parser.add_argument("--layers", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0, help="that of the first layer")
-    parser.add_argument("--show", type=int, default=5, help="how many of the worst")
+    parser.add_argument("--show", type=int, default=3, help="how many of the worst")
     parser.add_argument("--rounds", type=int, default=7)
     args = parser.parse_args()
     if min(args.layers, args.rounds) < 1:
         parser.error(
             f"--layers and --rounds must be at least 1, got {args.layers} and {args.rounds}"
         )
-    pytensor.config.floatX = "float32"
-    rows = {}
-    for seed in tqdm(
-        range(args.seed, args.seed + args.layers),
-        unit="layer",
-        leave=False,
-        disable=None,
-    ):
-        layer = random_layer(seed)
+    is_nested = args.backend == "jax-nested"
+    if is_nested:  # floatX stays float64, without which JAX takes no FFT
+        os.environ["JAX_NUM_CPU_DEVICES"] = str(DEVICES)
+    else:
+        pytensor.config.floatX = "float32"
+    rows, seeds = {}, range(args.seed, args.seed + args.layers)
+    for seed in tqdm(seeds, unit="layer", leave=False, disable=None):
+        layer = random_nesting(seed) if is_nested else random_layer(seed)
         rows[f"{seed}: {layer}"] = measure(layer, args.backend, args.rounds)
     print(
-        "Time is the tuned kernels' over the plain ones', and memory is over what is allowed.\n"
+        "Time is the tuned kernels' over the plain ones'. "
+        "Memory and compiling are over what is allowed.\n"
     )
     print(summary(rows, args.show))
+    if broken := [
+        name
+        for name, row in rows.items()
+        if not all(r.keep_the_rule() for r in row.values())
+    ]:
+        sys.exit("\n".join(["These break the rule:", *broken]))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import subprocess
 import tomllib
 from fnmatch import fnmatchcase
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 
 # Every tracked file in these places must belong to a commit
@@ -66,16 +67,33 @@ def pull_requests(root: Path) -> dict[str, dict[Path, list[str]]]:
     return result
 
 
-def new_file(root: Path, path: str) -> str:
+def new_files(root: Path) -> dict[Path, str]:
+    """For each patch, the diff that adds its files as they are before later patches edit them."""
+    series = {
+        p: f for commits in pull_requests(root).values() for p, f in commits.items()
+    }
+    ours = [path for files in series.values() for path in files]
     options = ["--no-index", "--no-color", "--no-ext-diff", "--binary"]
-    prefixes = ["--src-prefix=a/", "--dst-prefix=b/"]
-    return git(root, "diff", *options, *prefixes, "/dev/null", path, ok=(1,))
+    options += ["--src-prefix=a/", "--dst-prefix=b/", "/dev/null"]
+    with TemporaryDirectory() as folder:
+        tree = Path(folder)
+        for path in ours:
+            (tree / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(root / path, tree / path)
+        for patch in reversed(series):
+            if "diff --git " in patch.read_text("utf-8"):
+                only_ours = (f"--include={path}" for path in ours)
+                git(tree, "apply", "--reverse", *only_ours, str(patch.resolve()))
+        return {
+            patch: "".join(git(tree, "diff", *options, path, ok=(1,)) for path in files)
+            for patch, files in series.items()
+        }
 
 
 def export(root: Path, folder: Path, *, first: bool = False) -> list[Path]:
     """Write a mail for each commit, and then the text of the first pull request."""
     chosen = list(pull_requests(root).values())[: 1 if first else None]
-    series = {patch: files for commits in chosen for patch, files in commits.items()}
+    series = [patch for commits in chosen for patch in commits]
     if stale := sorted(
         p.name
         for p in folder.glob("*.patch")
@@ -84,8 +102,8 @@ def export(root: Path, folder: Path, *, first: bool = False) -> list[Path]:
         raise SeriesError(f"{folder} already holds other patches: {', '.join(stale)}")
     author = git(root, "log", "-1", "--format=From: %an <%ae>%nDate: %aD")
     folder.mkdir(parents=True, exist_ok=True)
-    written = []
-    for number, (patch, files) in enumerate(series.items(), 1):
+    written, added = [], new_files(root)
+    for number, patch in enumerate(series, 1):
         message, mark, edits = patch.read_text("utf-8").partition("diff --git ")
         subject, _, body = message.removesuffix("\n---\n").partition("\n")
         written.append(folder / f"00{patch.name}")
@@ -93,8 +111,7 @@ def export(root: Path, folder: Path, *, first: bool = False) -> list[Path]:
             f"From {'0' * 40} Mon Sep 17 00:00:00 2001\n{author}"
             f"Subject: [PATCH {number}/{len(series)}] {subject}\n"
             "MIME-Version: 1.0\nContent-Type: text/plain; charset=UTF-8\n"
-            f"{body.rstrip()}\n\n---\n{mark}{edits}"
-            + "".join(new_file(root, path) for path in files),
+            f"{body.rstrip()}\n\n---\n{mark}{edits}{added[patch]}",
             "utf-8",
         )
     text = shutil.copyfile(root / "doc/pull-request.md", folder / "pull-request.md")

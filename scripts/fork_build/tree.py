@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Collection
 from importlib.metadata import Distribution
 from pathlib import Path
 
@@ -17,8 +18,8 @@ def our_files(root: Path) -> list[Path]:
     return sorted(p.relative_to(root) for p in (root / "pytensor").rglob("*.py"))
 
 
-def apply_patch(patch: Path, tree: Path) -> None:
-    """Apply the hunks of a unified diff that fall inside the package.
+def apply_patch(patch: Path, tree: Path, ours: Collection[Path] = ()) -> None:
+    """Apply the hunks of a unified diff that fall inside the package, but not in ``ours``.
 
     A hunk is placed by its text, which must occur exactly once, and not by its line
     numbers, so that one patch serves two releases. A patch that is only a commit message
@@ -31,6 +32,8 @@ def apply_patch(patch: Path, tree: Path) -> None:
     for file in files:
         if not file.path.startswith("pytensor/"):
             continue  # Upstream's tests and docs are not installed.
+        if Path(file.path) in ours:
+            continue  # The repository holds their last form.
         target = tree / file.path
         if not target.is_file():
             raise BuildError(f"{patch.name} no longer applies: {file.path} is missing")
@@ -57,7 +60,7 @@ def assemble(root: Path, upstream: Distribution, tree: Path, *, link: bool) -> N
     patches = root / "patches"
     backports = patches.glob(f"backport/{upstream.version}.patch")
     for patch in (*backports, *sorted(patches.glob("*.patch"))):
-        apply_patch(patch, tree)
+        apply_patch(patch, tree, our_files(root))
 
     for path in our_files(root):
         target = tree / path

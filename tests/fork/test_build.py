@@ -366,6 +366,32 @@ def test_first_pull_request_or_the_whole(series, upstream, tmp_path, first, coun
     assert text.name == "pull-request.md"
 
 
+EDIT = """Lower d
+
+diff --git a/pytensor/new.py b/pytensor/new.py
+--- a/pytensor/new.py
++++ b/pytensor/new.py
+@@ -1 +1 @@
+-d = 7
++d = 5
+"""
+
+
+@needs_git
+def test_patch_may_edit_our_own_file(series, upstream, tmp_path):
+    """The repository holds the last form of a file, and an earlier commit adds the first."""
+    commit(write(series, {"patches/03-c.patch": EDIT}))
+    assert (build(series, {"pytensor/old.py": OLD}) / "new.py").read_text() == "d = 5\n"
+    *mails, _ = export(series, tmp_path / "out")
+    for mail, value in zip(mails, [7, 7, 5], strict=True):
+        git(upstream, "am", mail)
+        assert (upstream / "pytensor/new.py").read_text() == f"d = {value}\n"
+
+    write(series, {"pytensor/new.py": "d = 6\n"})
+    with pytest.raises(SeriesError, match=r"new.py: patch does not apply"):
+        export(series, tmp_path / "out")
+
+
 @pytest.fixture
 def run_check(series, upstream, monkeypatch):
     # These made-up tests need no workers, nor any other plugin

@@ -15,6 +15,7 @@ from pytensor.tensor.basic import zeros_like
 from pytensor.tensor.spatial.arguments import CHANNELS_FIRST, as_image, as_length
 from pytensor.tensor.spatial.kernels.resample import integer_mean, resample, select
 from pytensor.tensor.spatial.size import (
+    OutputSize,
     Variables,
     check_area,
     check_shape,
@@ -113,6 +114,11 @@ class WindowOp(SpatialOp):
     def output_shape(self, shape: Sequence[int], *size: int) -> tuple:
         rows, cols = self.windows(shape, *size)
         return self.with_size(shape, (rows.output_length, cols.output_length))
+
+    def inferred_shape(self, shape: Sequence, *size: Variable) -> tuple:
+        lengths = self.size_of(shape)
+        node = OutputSize(self).make_node(*lengths, *size)
+        return self.with_size(shape, node.outputs)
 
     def evaluate(
         self, xp: ModuleType, node: Apply, x: np.ndarray, *size: int

@@ -26,6 +26,12 @@ from tests.tensor.spatial.convolve2d import (
 
 jax = pytest.importorskip("jax")
 import pytensor.link.jax.dispatch  # Sets JAX's precision, before a test changes floatX
+from tests.link.jax.test_conv_transforms import (
+    NESTINGS,
+    check_nesting,
+    check_precision,
+    compiled,
+)
 
 
 MODES = ["full", "valid", "same"]
@@ -195,6 +201,39 @@ def test_missing_pixel_under_jax_transforms():
         assert_like(grad, scipy.signal.convolve2d(cotangent, kernel[::-1, ::-1]))
 
 
+# A direct sum, a small first input, and an FFT
+@pytest.mark.parametrize(
+    "name, shapes",
+    [
+        *product(NESTINGS, [((6, 9), (3, 2))]),
+        *product(["grad, images", "transposes"], [((2, 3), (5, 4))]),
+        *product(
+            ["grad, images", "grad, kernels", "transposes"], [((48, 48), (27, 27))]
+        ),
+    ],
+    ids=str,
+)
+def test_nestings(name, shapes):
+    """Each gives what it gives for JAX's own function."""
+    x, k = pt.dmatrices("xk")
+    ours = compiled([x, k], convolve2d(x, k))
+    check_nesting(name, ours, jax.scipy.signal.fftconvolve, *shapes)
+
+
+@pytest.mark.parametrize("tuned", [True, False])
+def test_within_a_linear_solver(tuned):
+    """The solver transposes the function that it is given."""
+    x, k = pt.dmatrices("xk")
+    with pytensor.config.change_flags(spatial__tuned=tuned):
+        blur = compiled([x, k], convolve2d(x, k, "same"))
+    image, kernel = normal(24, 24), normal(5, 5)
+    seen = image + 0.01 * scipy.signal.convolve2d(image, kernel, "same")
+    found, _ = jax.scipy.sparse.linalg.bicgstab(
+        lambda v: v + 0.01 * blur(v, kernel), seen, tol=1e-12
+    )
+    np.testing.assert_allclose(found, image, atol=1e-9)
+
+
 def test_zero_passes_its_cotangent_on():
     """Keeping an FFT's result from being negative does not show in JAX's own derivatives."""
     x, k = pt.dmatrices("xk")
@@ -234,9 +273,9 @@ def test_export_with_symbolic_lengths():
 
 def test_full_precision_unless_told_otherwise():
     """By default an accelerator would multiply float32 in fewer bits."""
-    assert "HIGHEST" in program("direct")
-    with jax.default_matmul_precision("bfloat16"):
-        assert "HIGHEST" not in program("direct")
+    x, k = pt.fmatrices("xk")
+    for shapes in [(6, 7), (3, 2)], [(3, 2), (6, 7)]:
+        check_precision(compiled([x, k], convolve2d(x, k)), *shapes)
 
 
 def test_runtime_broadcasting_is_still_refused():

@@ -214,6 +214,13 @@ def test_size_from_values():
         resize(x, size=x.sum().astype(int)).eval({x: [[2]]}, mode="JAX")
 
 
+def test_input_of_computed_shape():
+    """A mean needs the output's lengths, and so those of a slice."""
+    x = pt.matrix("x")
+    out = resize(x[1:], 2, "linear").mean() + resize(pt.repeat(x, 2, 0), 2).mean()
+    compare_jax_and_py([x], out, [sample((5, 6), x.dtype, "positive")])
+
+
 @with_64_bits()
 def test_size_of_another_array():
     """A size can follow an array's, and `jax.grad` is not misled by a flat image."""

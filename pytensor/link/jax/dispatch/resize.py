@@ -23,7 +23,7 @@ from pytensor.link.jax.dispatch.spatial import (
     tuned_kernel,
 )
 from pytensor.tensor.spatial.kernels.resample import integer_mean
-from pytensor.tensor.spatial.op import WindowOp
+from pytensor.tensor.spatial.op import TransposedWindowOp, WindowOp
 from pytensor.tensor.spatial.windows import (
     Windows,
     along,
@@ -127,13 +127,14 @@ def select(windows: tuple[Windows, ...], dtype: str, x: Array) -> Array:
 def jax_funcify_resample(op: WindowOp, node: Apply, **kwargs: object) -> Callable:
     """Resizing, pooling by a mean or a sum, and their gradients, whose windows are transposed."""
     kernel = tuned_kernel(op, node) or (select if op.copies_pixels else resample)
+    name = "the input's shape" if isinstance(op, TransposedWindowOp) else "size"
 
     def unrounded(windows: tuple[Windows, ...], x: Array) -> Array:
         return kernel(windows, widest_float(), x)
 
     def resize(x: Array, *size: int) -> Array:
         x = as_declared(x, node.inputs[0])
-        windows = op.windows(x.shape, *concrete(size))
+        windows = op.windows(x.shape, *concrete(size, name))
         dtype = jax.dtypes.canonicalize_dtype(node.out.type.dtype).name
         if op.averages_integers(node):
             means = integer_mean(jnp, unrounded, windows, x.dtype.name, x)

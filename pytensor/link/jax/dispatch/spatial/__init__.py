@@ -25,14 +25,14 @@ def as_declared(x: Array, variable: Variable) -> Array:
     return x.astype(jax.dtypes.canonicalize_dtype(variable.type.dtype))
 
 
-def concrete(lengths: Sequence) -> list:
+def concrete(lengths: Sequence, name: str = "size") -> list:
     """The lengths as Python's integers."""
     try:
         return [np.asarray(length).tolist() for length in lengths]
     except jax.errors.TracerArrayConversionError as error:
         raise NotImplementedError(
-            "JAX needs size before it runs, so it cannot depend on the values in an "
-            "array. If it comes from a shape, make that static with specify_shape."
+            f"JAX needs {name} before it runs, so it cannot depend on the values in an "
+            "array. If it is computed from a shape, make that static with specify_shape."
         ) from error
 
 
