@@ -10,7 +10,7 @@ from pytensor.tensor import conv, pool, resize
 from tests.fork.utils import ROOT, run_python
 
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("doc/**/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("doc/**/*.md"))]
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{i}", marks=pytest.mark.slow)
     for page in PAGES

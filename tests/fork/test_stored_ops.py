@@ -152,3 +152,13 @@ def test_stored_graph_can_be_built_on():
     assert_same("FAST_COMPILE", [x, skip], build_on(outputs), build_on(today))
     batched = (vectorize_graph(graph[:5], {x: xs}) for graph in (outputs, today))
     assert_same("FAST_COMPILE", [xs, skip], *batched)
+
+
+@pytest.mark.parametrize("mode", ["FAST_COMPILE", "JAX"])
+def test_stored_padding_of_convolve2d_runs(mode):
+    """`Surround` holds an inner graph, which upstream's releases store differently."""
+    inputs, out = load(f"stored_surround_{pytensor.__version__}.pickle")
+    fn = pytensor.function(inputs, [out, pt.grad(out.sum(), inputs[0])], mode=mode)
+    value, gradient = fn(X, [[1, 10, 100]])
+    assert value.tolist() == [[149, 492, 922, 221]]
+    assert gradient.tolist() == [[110, 111, 111, 11]]
