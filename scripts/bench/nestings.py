@@ -82,13 +82,31 @@ class Nesting(NamedTuple):
         steps = [*self.steps, *["sharded"] * self.sharded]
         return f"{self.layer}; " + ", then ".join(map(str, steps))
 
-    def shapes(self) -> list[tuple[int, ...]]:
-        """Those of the image, the kernel and the layer's outputs, with all their mapped axes."""
-        x, kernel, out = (v.type.shape for v in self.layer.graph())
+    def nbytes(self) -> int:
+        """Those of the image, the kernel and the output, each with every mapped axis that it gets.
+
+        A map gives its axis to both gradients, and `vectorize_graph` broadcasts the image.
+        """
+        arrays = self.layer.graph()
+        x, kernel, out = (prod(v.type.shape) for v in arrays)
+        has_gradient = False
         for step in self.steps:
-            (of_x, of_kernel), length = step.leading(), step.length
-            x, kernel, out = (*of_x, *x), (*of_kernel, *kernel), (length, *out)
-        return [x, kernel, out]
+            has_gradient |= step.name in GRADIENTS
+            of_x, of_kernel = step.leading()
+            if of_x or has_gradient or step.name == "vectorize_graph":
+                x *= step.length
+            if of_kernel or has_gradient:
+                kernel *= step.length
+            out *= step.length
+        return int((x + kernel + out) * arrays[0].type.numpy_dtype.itemsize)
+
+    def shapes(self) -> list[tuple[int, ...]]:
+        """Those of the two arguments."""
+        x, kernel, _ = (v.type.shape for v in self.layer.graph())
+        for step in self.steps:
+            of_x, of_kernel = step.leading()
+            x, kernel = (*of_x, *x), (*of_kernel, *kernel)
+        return [x, kernel]
 
     def function(self) -> Callable:
         x, kernel, out = self.layer.graph()
@@ -107,7 +125,7 @@ class Nesting(NamedTuple):
         import jax
 
         rng, dtype = np.random.default_rng(0), self.layer.graph()[0].dtype
-        x, kernel = (rng.standard_normal(s).astype(dtype) for s in self.shapes()[:2])
+        x, kernel = (rng.standard_normal(s).astype(dtype) for s in self.shapes())
         if not self.sharded:
             return [*jax.device_put([x, kernel])]
         mesh = jax.sharding.Mesh(jax.devices()[:DEVICES], ("batch",))
@@ -137,6 +155,6 @@ def random_nesting(seed: int) -> Nesting:
             break
     draw = random_blur if rng.random() < 0.25 else random_layer
     nesting = Nesting(draw(seed, copies), steps)
-    x, *_ = nesting.shapes()
+    x, _ = nesting.shapes()
     may_split = len(x) > 2 and x[0] % DEVICES == 0
     return nesting._replace(sharded=may_split and rng.random() < 0.35)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
+from pytensor.tensor.signal.conv2d_methods import fft_pays
 
 
 # The numbers in a layer's image and output, and the products that the plain kernels may take
@@ -60,6 +61,10 @@ class Blur(NamedTuple):
         sign = {"full": 1, "same": 0, "valid": -1}[self.mode]
         size = [n + sign * (k - 1) for n, k in zip(self.shape, self.kernel)]
         return [x, kernel, pt.specify_shape(out, size)]
+
+    def may_take_fft(self) -> bool:
+        size: Any = self.graph()[2].type.shape
+        return fft_pays(self.shape, self.kernel, size)
 
     def __str__(self) -> str:
         return "convolve2d, " + ", ".join(map(str, self))

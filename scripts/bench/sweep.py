@@ -9,7 +9,7 @@ import sys
 import tracemalloc
 from collections.abc import Callable
 from functools import cache
-from math import inf, prod
+from math import inf
 from statistics import geometric_mean, median
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from tqdm import tqdm
 import pytensor
 from bench.measure import interleaved
 from bench.nestings import DEVICES, Nesting, random_nesting
-from bench.random_layers import Layer, random_layer
+from bench.random_layers import Blur, Layer, random_layer
 from bench.report import markdown
 from pytensor.gradient import pullback
 
@@ -45,8 +45,8 @@ class Ratios(NamedTuple):
 
 def allowed_scratch(case: Layer | Nesting, plain: int) -> int:
     nesting = case if isinstance(case, Nesting) else Nesting(case, ())
-    itemsize = nesting.layer.graph()[0].type.numpy_dtype.itemsize
-    return int(max(4 * itemsize * sum(map(prod, nesting.shapes())), plain))
+    by_fft = isinstance(nesting.layer, Blur) and nesting.layer.may_take_fft()
+    return max((12 if by_fft else 4) * nesting.nbytes(), plain)
 
 
 def data(layer: Layer) -> list[np.ndarray]:
@@ -157,8 +157,11 @@ PROGRAMS: dict[str, Callable] = {
 
 def measure(layer: Layer | Nesting, backend: str, rounds: int) -> dict[str, Ratios]:
     """For each way of running a layer, once the tuned and the plain are seen to agree."""
-    with pytensor.config.change_flags(spatial__tuned=False):
-        plain = PROGRAMS[backend](layer)
+    try:
+        with pytensor.config.change_flags(spatial__tuned=False):
+            plain = PROGRAMS[backend](layer)
+    except NotImplementedError:  # JAX cannot nest these, so the rule asks nothing
+        return {}
     try:
         tuned = PROGRAMS[backend](layer)
     except (
@@ -241,7 +244,10 @@ def main() -> None:
     rows, seeds = {}, range(args.seed, args.seed + args.layers)
     for seed in tqdm(seeds, unit="layer", leave=False, disable=None):
         layer = random_nesting(seed) if is_nested else random_layer(seed)
-        rows[f"{seed}: {layer}"] = measure(layer, args.backend, args.rounds)
+        if row := measure(layer, args.backend, args.rounds):
+            rows[f"{seed}: {layer}"] = row
+    if not rows:
+        sys.exit("The plain kernels could run none of these")
     print(
         "Time is the tuned kernels' over the plain ones'. "
         "Memory and compiling are over what is allowed.\n"

@@ -54,8 +54,9 @@ def fft_pays(first: tuple, second: tuple, size: tuple) -> bool:
     return products > FFT_CALL + FFT_FACTOR * pixels * log2(pixels)
 
 
-def by_fft(fft: ModuleType, a: Array, b: Array, start: tuple, size: tuple) -> Array:
-    """A window of the full convolution of the last two axes, by the module ``fft``."""
+def by_fft(fft: ModuleType, a: Array, b: Array, full: bool) -> Array:
+    """The convolution of the last two axes, by the module ``fft``."""
+    start, size = window(a.shape[-2:], b.shape[-2:], full)
     # What wraps around may land anywhere before the window
     lengths = [
         scipy_fft.next_fast_len(max(first + m, n + k - 1 - first, n, k), real=True)
@@ -72,11 +73,11 @@ def by_fft(fft: ModuleType, a: Array, b: Array, start: tuple, size: tuple) -> Ar
 
 
 def by_careful_fft(
-    xp: ModuleType, fft: ModuleType, a: Array, b: Array, start: tuple, size: tuple
+    xp: ModuleType, fft: ModuleType, a: Array, b: Array, full: bool
 ) -> Array:
     """`by_fft` as "auto" takes it: in float64, and not negative unless an input is."""
     wide = np.promote_types(a.dtype, "float64")
-    out = by_fft(fft, xp.asarray(a, wide), xp.asarray(b, wide), start, size)
+    out = by_fft(fft, xp.asarray(a, wide), xp.asarray(b, wide), full)
     if wide.kind == "c":
         return out
     least = xp.minimum(*(x.min((-2, -1), keepdims=True) for x in (a, b)))
@@ -95,7 +96,7 @@ def by_scipy(
     a: np.ndarray, b: np.ndarray, full: bool, method: str, dtype: np.dtype
 ) -> np.ndarray:
     """What `perform` gives."""
-    (start, size), mode = window(a.shape, b.shape, full), "full" if full else "valid"
+    (_, size), mode = window(a.shape, b.shape, full), "full" if full else "valid"
     if not (a.size and b.size):
         return np.zeros(size, dtype)
     if dtype.kind in "biu":
@@ -108,7 +109,7 @@ def by_scipy(
     if np.isfinite(a).all() and np.isfinite(b).all():
         if method == "auto" and scipy_signal.choose_conv_method(a, b, mode) == "fft":
             with np.errstate(all="ignore"):
-                out = by_careful_fft(np, scipy_fft, a, b, start, size)
+                out = by_careful_fft(np, scipy_fft, a, b, full)
             if np.isfinite(out).all():  # A transform can overflow
                 return np.ascontiguousarray(out, dtype)
         if a.size < b.size:

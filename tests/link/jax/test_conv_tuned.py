@@ -86,11 +86,18 @@ LAYERS = {
     "small planes": case(
         (2, 4, 3, 3), (12, 2, 3, 2), FIRST, GROUPED_LAX, stride=(1, 2), padding=2
     ),
+    "1x1, depthwise": case((2, 5, 4, 3), (5, 1, 1, 1), FIRST, "lax phases elementwise"),
     "1x1": case((2, 5, 4, 3), (16, 5, 1, 1), FIRST, PRODUCTS),
     "1x1, last": case((2, 5, 4, 17), (16, 5, 1, 1), LAST, GROUPED_LAX),
     "no overlap": case((2, 5, 12, 13), (3, 5, 2, 2), LAST, PRODUCTS, stride=2),
     "no overlap, 6 taps": case(
-        (2, 5, 12, 13), (3, 5, 2, 3), FIRST, DENSE_LAX, stride=3
+        (2, 5, 12, 13), (3, 5, 2, 3), FIRST, DENSE_LAX, stride=(3, 4)
+    ),
+    "15 phases in a row": case(
+        (1, 5, 3, 40), (3, 5, 2, 3), FIRST, "lax lax lax", stride=(1, 15)
+    ),
+    "17 phases in a row": case(
+        (1, 5, 3, 40), (3, 5, 2, 3), FIRST, DENSE_LAX, stride=(1, 17)
     ),
     "overlap": case(
         (2, 5, 8, 9), (3, 5, 2, 3), FIRST, "lax lax lax", stride=2, padding=1
@@ -100,9 +107,11 @@ LAYERS = {
         (2, 5, 8, 9), (3, 5, 2, 5), LAST, DENSE_LAX, dilation=2, **SAME
     ),
     "thin, 32 outputs": case(
-        (1, 4, 7, 9), (32, 4, 3, 3), LAST, "lax lax lax", stride=3
+        (1, 4, 7, 9), (32, 4, 3, 3), LAST, "lax lax lax", stride=(3, 2)
     ),
-    "thin, 33 outputs": case((1, 4, 7, 9), (33, 4, 3, 3), LAST, DENSE_LAX, stride=3),
+    "thin, 33 outputs": case(
+        (1, 4, 7, 9), (33, 4, 3, 3), LAST, DENSE_LAX, stride=(3, 2)
+    ),
     "one output": case((2, 5, 4, 3), (3, 5, 4, 3), LAST, "lax lax lax"),
     "4 channels, 16 taps": case((1, 4, 12, 16), (60, 4, 4, 4), FIRST, PRODUCTS, **SAME),
     "4 channels, 49 taps": case((2, 4, 9, 8), (9, 4, 7, 7), FIRST, GROUPED_LAX, **SAME),

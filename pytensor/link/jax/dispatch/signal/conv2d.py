@@ -1,4 +1,4 @@
-"""`Convolve2d`, as a window of the full convolution. Its two transposes are such windows too."""
+"""`Convolve2d`: plainly by `lax`, or tuned by the kernels of `conv_2d` or an FFT."""
 
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +15,7 @@ from pytensor.link.jax.dispatch.basic import jax_funcify
 from pytensor.link.jax.dispatch.lengths import is_known
 from pytensor.link.jax.dispatch.resize import widest_float
 from pytensor.link.jax.dispatch.spatial import (
+    as_declared,
     conv_elementwise,
     conv_tuned,
     tuned_kernel,
@@ -36,15 +37,13 @@ def _area(x: Array) -> int:
     return prod(x.shape[-2:])
 
 
-def _directly(
-    convolve: Callable, start: tuple, size: tuple, image: Array, weights: Array
-) -> Array:
+def _directly(convolve: Callable, full: bool, image: Array, weights: Array) -> Array:
     """The sum as SciPy defines it, by ``convolve(layer, image, flipped weights)``."""
     rows, cols = (
-        ConvAxis(
-            n, m, k, stride=1, dilation=1, before=k - 1 - first, after=first + m - n
-        )
-        for n, k, first, m in zip(image.shape[-2:], weights.shape[-2:], start, size)
+        ConvAxis(n, n + k - 1, k, 1, 1, before=k - 1, after=k - 1)
+        if full
+        else ConvAxis(n, n - k + 1, k, 1, 1, before=0, after=0)
+        for n, k in zip(image.shape[-2:], weights.shape[-2:], strict=True)
     )
     layer = Layer(rows, cols, groups=1, channels=1, outputs=1, channels_last=False)
 
@@ -76,15 +75,14 @@ def _tuned(layer: Layer, x: Array, kernel: Array) -> Array:
     return conv_tuned.convolve(KERNEL, layer._replace(rows=rows, cols=cols), x, kernel)
 
 
-class Window(NamedTuple):
-    """The `Kernel` for ``size`` outputs from ``start`` on. Batch axes of length 1 broadcast.
+class Shortcut(NamedTuple):
+    """The `Kernel` that takes an FFT, or lets a small ``a`` and a large ``b`` change places.
 
-    It takes an FFT, or lets a small ``a`` and a large ``b`` change places, and keeps the result
-    if that is finite. In the primitive, `jax.grad` and `jax.vmap` never see that test.
+    It keeps the result only if that is finite. In the primitive, `jax.grad` and `jax.vmap`
+    never see that test. Batch axes of length 1 broadcast.
     """
 
-    start: tuple
-    size: tuple
+    full: bool
     fft: bool
 
     @property
@@ -92,21 +90,19 @@ class Window(NamedTuple):
         return slice(None)
 
     def apply(self, a: Array, b: Array) -> Array:
-        lengths = zip(a.shape[-2:], b.shape[-2:], self.size, strict=True)
-        if all(m <= k - n + 1 for n, k, m in lengths):  # "valid" pads neither
+        if not self.full and _area(a) < _area(b):
             a, b = b, a
         if self.fft or _area(a) < _area(b):
             return run_multilinear(self, a, b)
-        return _directly(_tuned, self.start, self.size, a, b)
+        return _directly(_tuned, self.full, a, b)
 
     def compute(self, fusion: Fusion, *arrays: Array) -> Array:
-        (a, b), where = arrays, (self.start, self.size)
+        a, b = arrays
         if self.fft:
-            out = by_careful_fft(jnp, jnp.fft, a, b, *where).astype(a.dtype)
+            out = by_careful_fft(jnp, jnp.fft, a, b, self.full).astype(a.dtype)
         else:
-            out = _directly(_tuned, *where, b, a)
-        convolve = _plain if _area(a) < _area(b) else _tuned
-        as_defined = partial(_directly, convolve, *where, a, b)
+            out = _directly(_tuned, self.full, b, a)
+        as_defined = partial(_directly, _plain, self.full, a, b)
         return jnp.asarray(lax.cond(jnp.isfinite(out).all(), lambda: out, as_defined))
 
     def result_type(self, *types: Any) -> Any:
@@ -114,8 +110,7 @@ class Window(NamedTuple):
 
     def pull_back(self, position: int, cotangent: Array, *arrays: Any) -> Array:
         shape, other = arrays[position].aval.shape, arrays[1 - position]
-        start = tuple(k - 1 - first for k, first in zip(other.shape[-2:], self.start))
-        kernel = self._replace(start=start, size=shape[-2:])
+        kernel = self._replace(full=not self.full and position == 0)
         gradients = kernel.apply(cotangent, jnp.flip(other, (-2, -1)))
         broadcast = [axis for axis, n in enumerate(shape[:-2]) if n == 1]
         return gradients.sum(broadcast, keepdims=True)
@@ -130,14 +125,13 @@ class Window(NamedTuple):
         return self._replace(fft=self.fft and has_images).apply(a, b)
 
 
-def _by_window(method: str, start: tuple, size: tuple, a: Array, b: Array) -> Array:
-    may_fft = method == "auto" and widest_float() == "float64"
-    return Window(start, size, may_fft and fft_pays(a.shape, b.shape, size)).apply(a, b)
-
-
 @register_tuning(Convolve2d)
 def _tuned_kernel(op: Convolve2d, node: Apply) -> Callable:
-    return partial(_by_window, op.method)
+    def convolve(full: bool, size: tuple, a: Array, b: Array) -> Array:
+        may_fft = op.method == "auto" and widest_float() == "float64"
+        return Shortcut(full, may_fft and fft_pays(a.shape, b.shape, size)).apply(a, b)
+
+    return convolve
 
 
 @jax_funcify.register(Convolve2d)
@@ -152,32 +146,34 @@ def jax_funcify_Convolve2d(op: Convolve2d, node: Apply, **kwargs: object) -> Cal
                 "JAX needs the full_mode of Convolve2d to be computed from shapes and "
                 "constants, and to be the same for a whole batch"
             )
-        start, size = window(in1.shape, in2.shape, bool(full_mode))
+        full = bool(full_mode)
+        _, size = window(in1.shape, in2.shape, full)
         declared, wide = map(jax.dtypes.canonicalize_dtype, (dtype, work))
         if not (in1.size and in2.size):
             return jnp.zeros(size, declared)
         a, b = in1.astype(wide), in2.astype(wide)
         is_integer = wide.kind in "iu"
-        if (is_integer or not full_mode) and a.size < b.size:
+        if (is_integer or not full) and a.size < b.size:
             a, b = b, a
 
         if is_integer:  # On a GPU, XLA convolves no integer but int8
             shifts = partial(conv_elementwise.convolve, Fusion())
-            out = _directly(shifts, start, size, a, b)
+            out = _directly(shifts, full, a, b)
         elif op.method == "fft":
-            out = by_fft(jnp.fft, a, b, start, size)
+            out = by_fft(jnp.fft, a, b, full)
         # The choice of a kernel takes numbers, and not the lengths of `jax.export`
         elif tuned and is_known((a.shape, b.shape)):
-            out = tuned(start, size, a, b)
+            out = tuned(full, size, a, b)
         else:
-            out = _directly(_plain, start, size, a, b)
+            out = _directly(_plain, full, a, b)
         return out.astype(declared)
 
     return convolve2d
 
 
 @jax_funcify.register(Surround)
-def jax_funcify_Surround(op: Surround, **kwargs: object) -> Callable:
-    return lambda x, widths, fill: jnp.pad(
-        x.astype(jnp.result_type(fill)), widths, constant_values=fill
-    )
+def jax_funcify_Surround(op: Surround, node: Apply, **kwargs: object) -> Callable:
+    def surround(x: Array, widths: Any, fill: Array) -> Array:
+        return jnp.pad(as_declared(x, node.out), widths, constant_values=fill)
+
+    return surround

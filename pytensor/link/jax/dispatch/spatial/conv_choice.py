@@ -14,7 +14,7 @@ from pytensor.link.jax.dispatch.spatial.conv_shifts import (
     output_area,
     tap_count,
 )
-from pytensor.tensor.spatial.conv_geometry import IMAGE, OUTPUT, Layer
+from pytensor.tensor.spatial.conv_geometry import IMAGE, OUTPUT, Layer, is_identity
 
 
 KERNEL_NAMES = {"elementwise", "products", "phases", "lax"}
@@ -62,6 +62,8 @@ def _for_output(layer: Layer) -> str:
         tap_count(layer),
         output_area(layer),
     )
+    if _is_depthwise(layer) and is_identity(layer.rows) and is_identity(layer.cols):
+        return "lax"  # Which fuses it
     if layer.channels_last:
         # XLA's own is then one product, and the others would transpose what they never read
         is_product = taps == 1 and (layer.groups == 1 or _is_depthwise(layer))
@@ -84,6 +86,8 @@ def _for_image(layer: Layer) -> str:
     axes = layer.rows, layer.cols
     # Such short vectors cost more to interleave than XLA's products with zeros
     is_thin = layer.channels_last and layer.channels <= FEW_CHANNELS
+    # So do a few phases in a row, unless they number a power of two (0.12)
+    is_thin |= layer.cols.stride < 16 and layer.cols.stride.bit_count() > 1
     is_strided = any(a.stride > 1 for a in axes)
     if is_thin and is_strided and layer.groups == 1 and 1 < layer.outputs <= 32:
         return "lax"

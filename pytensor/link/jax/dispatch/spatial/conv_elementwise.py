@@ -17,7 +17,7 @@ from pytensor.link.jax.dispatch.spatial.conv_shifts import (
     spatial_axes,
     sum_over_blocks,
 )
-from pytensor.link.jax.dispatch.spatial.fusion import Fusion
+from pytensor.link.jax.dispatch.spatial.fusion import Fusion, OneCPUFusion
 from pytensor.tensor.spatial.conv_geometry import Layer
 
 
@@ -72,6 +72,8 @@ def kernel_gradient(fusion: Fusion, layer: Layer, x: Array, g: Array) -> Array:
     (height, width), length = spatial_axes(layer), layer.rows.output_length
     fold = max(length // FOLDS, 1)
     folded_length = length - length % fold
+    # A sharded batch is summed last, or the devices would wait for each other at each tap
+    summed = (0, height, width) if isinstance(fusion, OneCPUFusion) else (height, width)
 
     def of_tap(taps: Taps) -> Array:
         def products(source: Array, g: Array, start: int, stop: int) -> Array:
@@ -82,9 +84,9 @@ def kernel_gradient(fusion: Fusion, layer: Layer, x: Array, g: Array) -> Array:
             starts = range(0, folded_length, fold)
             return reduce(jnp.add, (products(source, g, i, i + fold) for i in starts))
 
-        total = fusion.one_pass(folded, source, g).sum((0, height, width))
+        total = fusion.one_pass(folded, source, g).sum(summed)
         if folded_length < length:
-            total += products(source, g, folded_length, length).sum((0, height, width))
-        return total.reshape(1, layer.channels, 1)
+            total += products(source, g, folded_length, length).sum(summed)
+        return jnp.atleast_2d(total).T[None]
 
-    return join_blocks(layer, 1, of_tap)
+    return join_blocks(layer, 1, of_tap).sum(1, keepdims=True)

@@ -15,7 +15,7 @@ from pytensor.link.jax.dispatch import conv
 from pytensor.link.jax.dispatch.spatial import full_like
 from pytensor.link.jax.dispatch.spatial.slicing import take
 from pytensor.tensor.spatial.conv_geometry import ConvAxis, Layer
-from pytensor.tensor.spatial.windows import along, ceil_div
+from pytensor.tensor.spatial.windows import along
 
 
 #: Traced within a loop, and otherwise NumPy's, so that XLA sees static slices
@@ -117,7 +117,9 @@ def _gather(
 def _blocks(layer: Layer, most: int) -> list[np.ndarray]:
     """A matrix whose rows are equal blocks of taps, and perhaps another for the rest."""
     taps = np.arange(tap_count(layer), dtype="int32")
-    size = ceil_div(len(taps), ceil_div(len(taps), max(most, 1)))
+    most = min(max(most, 1), len(taps))
+    # Both are compiled, so the rest should be small
+    size = min(range(most, 3 * most // 4, -1), key=lambda n: len(taps) % n)
     equal, rest = np.split(taps, [len(taps) - len(taps) % size])
     return [blocks for blocks in (equal.reshape(-1, size), rest[None]) if blocks.size]
 

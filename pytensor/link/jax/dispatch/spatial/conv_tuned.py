@@ -24,6 +24,7 @@ from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUF
 from pytensor.link.jax.dispatch.spatial.primitive import run, run_multilinear
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.conv import BaseConv
+from pytensor.tensor.spatial import conv_geometry
 from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OPERANDS, OUTPUT, Layer
 
 
@@ -102,9 +103,12 @@ class Convolution(NamedTuple):
         return jnp.asarray(self._mapped(convolve)(*arrays))
 
     def result_type(self, *types: Any) -> Any:
-        # JAX cannot map its own convolution over an explicitly sharded axis of both operands
-        fusion = CPUFusion() if self.maps else Fusion()
-        return jax.make_jaxpr(partial(self.compute, fusion))(*types).out_avals[0]
+        x = types[0]
+        shape = conv_geometry.shapes(self.layer, x.shape[self.maps])[self.result]
+        if self.result == KERNEL:  # Which is not sharded as the batch is
+            total = partial(jnp.sum, axis=(-4, -3, -2, -1), keepdims=True)
+            [x] = jax.make_jaxpr(total)(x).out_avals
+        return x.update(shape=(*x.shape[: self.maps], *shape), weak_type=False)
 
     def pull_back(self, position: int, cotangent: Array, *arrays: Array) -> Array:
         roles = OPERANDS[self.result]
@@ -113,7 +117,8 @@ class Convolution(NamedTuple):
         return run(self._replace(result=roles[position]), *operands)
 
     def map(self, axis: Any, arrays: tuple, dims: tuple) -> Array:
-        if None not in dims:
+        is_dilated = self.layer.rows.dilation * self.layer.cols.dilation > 1
+        if None not in dims and not is_dilated:
             mapped = (jnp.moveaxis(x, dim, 0) for x, dim in zip(arrays, dims))
             return run(self._replace(maps=self.maps + 1), *mapped)
         # JAX makes a batch of kernels one wider kernel, which XLA is good at

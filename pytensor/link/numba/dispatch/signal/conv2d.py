@@ -34,8 +34,7 @@ def _by_scipy(
     a, b = a.astype(out.dtype, copy=False), b.astype(out.dtype, copy=False)
     with np.errstate(all="ignore"):
         if fft:
-            start, size = window(a.shape, b.shape, full)
-            out[...] = methods.by_careful_fft(np, methods.scipy_fft, a, b, start, size)
+            out[...] = methods.by_careful_fft(np, methods.scipy_fft, a, b, full)
         else:
             out[...] = methods.by_scipy(a, b, full, "direct", out.dtype)
 
