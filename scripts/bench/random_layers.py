@@ -60,7 +60,7 @@ class Blur(NamedTuple):
             out = pt.signal.convolve2d(x, kernel, self.mode)
         sign = {"full": 1, "same": 0, "valid": -1}[self.mode]
         size = [n + sign * (k - 1) for n, k in zip(self.shape, self.kernel)]
-        return [x, kernel, pt.specify_shape(out, size)]
+        return [x, kernel, pt.specify_shape(out, tuple(size))]
 
     def may_take_fft(self) -> bool:
         size: Any = self.graph()[2].type.shape

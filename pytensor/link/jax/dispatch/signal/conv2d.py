@@ -136,7 +136,7 @@ def _tuned_kernel(op: Convolve2d, node: Apply) -> Callable:
 
 @jax_funcify.register(Convolve2d)
 def jax_funcify_Convolve2d(op: Convolve2d, node: Apply, **kwargs: object) -> Callable:
-    dtype, tuned = node.outputs[0].type.numpy_dtype, tuned_kernel(op, node)
+    dtype, tuned = node.out.type.numpy_dtype, tuned_kernel(op, node)  # type: ignore[arg-type, unused-ignore]
     # Booleans cannot be added, and an FFT takes no float16
     work = {"bool": "int32", "float16": "float32"}.get(dtype.name, dtype)
 
