@@ -66,6 +66,7 @@ def test_batch_stays_sharded(axis_type):
     for shape, arguments in [
         ((3, 4, 3, 3), dict(stride=2, padding=1)),
         ((3, 4, 1, 1), dict()),
+        ((3, 4, 1, 1), dict(stride=9, padding=1)),  # It reads only padding
         ((3, 4, 1, 1), dict(axes=(-3, -2))),
         ((6, 2, 2, 2), dict(groups=2, axes=(-3, -2))),
         ((8, 1, 3, 3), dict(stride=2, padding=1, groups=4)),
@@ -116,8 +117,11 @@ def test_blurred_batch_stays_sharded():
     sharding = jax.NamedSharding(mesh, jax.P("batch"))
     x, kernel = pt.dtensor3(), pt.dmatrix()
     rng = np.random.default_rng(0)
-    data, weights = rng.normal(size=(8, 32, 32)), rng.normal(size=(3, 4))
-    for mode, fill in ("same", 0), ("valid", 0), ("full", 0), ("full", 1.5):
+    small, large = [(8, 32, 32), (3, 4)], [(8, 64, 64), (17, 17)]
+    for mode, fill, shapes in [
+        ("same", 0, small), ("valid", 0, small), ("full", 1.5, small), ("same", 0, large)
+    ]:
+        data, weights = (rng.normal(size=shape) for shape in shapes)
         out = pt.signal.convolve2d(x, kernel, mode, fillvalue=fill)
         outputs = [out, *pullback(out, [x, kernel], out)]
         fn = pytensor.function([x, kernel], outputs, mode="JAX").vm.jit_fn
@@ -129,7 +133,8 @@ def test_blurred_batch_stays_sharded():
         for result, value in zip(results, expected, strict=True):
             np.testing.assert_allclose(result, value, atol=1e-9)
         assert all(r.sharding.is_equivalent_to(sharding, 3) for r in results[:2])
-        assert not re.search("all-gather|all-to-all|collective-", program.as_text()), mode
+        if shapes is small:  # JAX 0.10 gathers for an FFT
+            assert not re.search("all-gather|all-to-all|collective-", program.as_text()), mode
     """
     run_python(code, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
 

@@ -181,6 +181,17 @@ def test_method_decides_the_algorithm():
         ] == expected
 
 
+@pytest.mark.parametrize(
+    "count, taps, by_fft", [(8, 31, True), (9, 31, False), (9, 32, True)]
+)
+def test_one_image_under_many_kernels(count, taps, by_fft):
+    """Many small ones are a matrix product, and take no FFT."""
+    x, k = pt.dmatrix(), pt.dtensor3()
+    fn = pytensor.function([x, k], convolve2d(x, k), mode="JAX").vm.jit_fn
+    text = fn.lower(normal(99, 99), normal(count, taps, taps)).as_text()
+    assert ("stablehlo.fft" in text) == by_fft
+
+
 def test_missing_pixel_under_jax_transforms():
     """It stays local in one image of a batch, and the direct sum stays behind a branch."""
     x, k = pt.dmatrices("xk")

@@ -123,14 +123,16 @@ def convolve(
 
 
 def trimmed(result: int, convolve: Callable, layer: Layer, *operands: Array) -> Array:
-    """``convolve`` only what `geometry.trim` leaves. The rest of the result is zeros.
+    """``convolve`` only what `geometry.trim` leaves, amid zeros.
 
     On a CPU, XLA (0.10 to 0.12) gives wrong values for negative padding, or crashes.
     """
     rows, cols = geometry.trim(layer.rows), geometry.trim(layer.cols)
     if rows is None or cols is None:
-        shape = geometry.shapes(layer, operands[0].shape[0])[result]
-        return jnp.zeros(shape, operands[0].dtype)
+        zeros = jnp.zeros(geometry.shapes(layer, 1)[result], operands[0].dtype)
+        # An empty sum is sharded as the batch is
+        batch = operands[0][..., :0].sum((1, 2, 3), keepdims=True)
+        return zeros if result == KERNEL else zeros + batch
 
     def idle(role: int) -> list[tuple[int, int]]:
         size = [dropped[role] for _, dropped in (rows, cols)]

@@ -54,25 +54,23 @@ def _directly(convolve: Callable, full: bool, image: Array, weights: Array) -> A
     return jnp.asarray(planes(image, weights))
 
 
-def _plain(layer: Layer, x: Array, kernel: Array) -> Array:
-    """The zeros are written out, or XLA could let a small image and its kernel change places."""
-    rows, cols = (
-        a._replace(input_length=a.before + a.input_length + a.after, before=0, after=0)
-        for a in (layer.rows, layer.cols)
-    )
-    padded = lax.optimization_barrier(conv.pad(layer, x, conv.image_padding(layer)))
-    return conv.convolve(OUTPUT, layer._replace(rows=rows, cols=cols), padded, kernel)
+def _plain(full: bool, a: Array, b: Array) -> Array:
+    if full:  # Or XLA could let a small image and its kernel change places
+        widths = [(0, 0)] * (a.ndim - 2) + [(k - 1, k - 1) for k in b.shape[-2:]]
+        a = lax.optimization_barrier(jnp.pad(a, widths))
+    return _directly(partial(conv.convolve, OUTPUT), False, a, b)
 
 
-def _tuned(layer: Layer, x: Array, kernel: Array) -> Array:
+def _tuned_layer(layer: Layer, *operands: Array) -> Array:
     """With more taps than outputs, those are better taken as the gradient of a kernel."""
-    if _area(kernel) <= layer.rows.output_length * layer.cols.output_length:
-        return conv_tuned.convolve(OUTPUT, layer, x, kernel)
-    rows, cols = (
-        a._replace(output_length=a.taps, taps=a.output_length)
-        for a in (layer.rows, layer.cols)
-    )
-    return conv_tuned.convolve(KERNEL, layer._replace(rows=rows, cols=cols), x, kernel)
+    axes = layer.rows, layer.cols
+    if prod(a.taps for a in axes) <= prod(a.output_length for a in axes):
+        return conv_tuned.convolve(OUTPUT, layer, *operands)
+    rows, cols = (a._replace(output_length=a.taps, taps=a.output_length) for a in axes)
+    return conv_tuned.convolve(KERNEL, layer._replace(rows=rows, cols=cols), *operands)
+
+
+_tuned = partial(_directly, _tuned_layer)
 
 
 class Shortcut(NamedTuple):
@@ -94,15 +92,17 @@ class Shortcut(NamedTuple):
             a, b = b, a
         if self.fft or _area(a) < _area(b):
             return run_multilinear(self, a, b)
-        return _directly(_tuned, self.full, a, b)
+        return _tuned(self.full, a, b)
 
     def compute(self, fusion: Fusion, *arrays: Array) -> Array:
         a, b = arrays
         if self.fft:
             out = by_careful_fft(jnp, jnp.fft, a, b, self.full).astype(a.dtype)
         else:
-            out = _directly(_tuned, self.full, b, a)
-        as_defined = partial(_directly, _plain, self.full, a, b)
+            out = _tuned(self.full, b, a)
+        # The plain sum compiles sooner, but is slow for a batch and cannot shard it
+        is_plain = a.ndim == 2 or _area(a) < _area(b)
+        as_defined = partial(_plain if is_plain else _tuned, self.full, a, b)
         return jnp.asarray(lax.cond(jnp.isfinite(out).all(), lambda: out, as_defined))
 
     def result_type(self, *types: Any) -> Any:
@@ -120,9 +120,10 @@ class Shortcut(NamedTuple):
             x[None] if dim is None else jnp.moveaxis(x, dim, 0)
             for x, dim in zip(arrays, dims, strict=True)
         )
-        # One image under many kernels is a matrix product, which beats an FFT for each
-        has_images = dims[_area(a) < _area(b)] is not None
-        return self._replace(fft=self.fft and has_images).apply(a, b)
+        # One image under many small kernels is a matrix product, which beats their FFTs
+        is_product = dims[_area(a) < _area(b)] is None and axis.size not in range(9)
+        fft = self.fft and not (is_product and min(_area(a), _area(b)) < 32**2)
+        return self._replace(fft=fft).apply(a, b)
 
 
 @register_tuning(Convolve2d)
@@ -165,7 +166,7 @@ def jax_funcify_Convolve2d(op: Convolve2d, node: Apply, **kwargs: object) -> Cal
         elif tuned and is_known((a.shape, b.shape)):
             out = tuned(full, size, a, b)
         else:
-            out = _directly(_plain, full, a, b)
+            out = _plain(full, a, b)
         return out.astype(declared)
 
     return convolve2d

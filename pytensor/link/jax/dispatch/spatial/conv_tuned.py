@@ -10,10 +10,7 @@ from jax import Array, lax
 
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch import conv
-from pytensor.link.jax.dispatch.spatial import (
-    conv_elementwise,
-    conv_products,
-)
+from pytensor.link.jax.dispatch.spatial import conv_elementwise, conv_products
 from pytensor.link.jax.dispatch.spatial.conv_choice import (
     has_wide_groups,
     kernel_name,
@@ -24,8 +21,14 @@ from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUF
 from pytensor.link.jax.dispatch.spatial.primitive import run, run_multilinear
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.conv import BaseConv
-from pytensor.tensor.spatial import conv_geometry
-from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OPERANDS, OUTPUT, Layer
+from pytensor.tensor.spatial.conv_geometry import (
+    IMAGE,
+    KERNEL,
+    OPERANDS,
+    OUTPUT,
+    Layer,
+    shapes,
+)
 
 
 BY_SHIFTS = {"elementwise": conv_elementwise, "products": conv_products}
@@ -104,7 +107,7 @@ class Convolution(NamedTuple):
 
     def result_type(self, *types: Any) -> Any:
         x = types[0]
-        shape = conv_geometry.shapes(self.layer, x.shape[self.maps])[self.result]
+        shape = shapes(self.layer, x.shape[self.maps])[self.result]
         if self.result == KERNEL:  # Which is not sharded as the batch is
             total = partial(jnp.sum, axis=(-4, -3, -2, -1), keepdims=True)
             [x] = jax.make_jaxpr(total)(x).out_avals
