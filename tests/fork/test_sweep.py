@@ -85,6 +85,8 @@ def test_exit_status(ratios, is_kept, monkeypatch):
 
 
 def test_tuned_kernel_that_raises_breaks_the_rule(monkeypatch):
+    """JAX must be able to do with it what it can with the plain one."""
+
     def programs(layer):
         assert not pytensor.config.spatial__tuned
         return {"value": sweep.Program(list, 0)}
