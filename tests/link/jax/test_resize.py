@@ -215,7 +215,7 @@ def test_size_from_values():
 
 
 def test_input_of_computed_shape():
-    """A mean needs the output's lengths, and so those of a slice."""
+    """A mean needs the output's lengths."""
     x = pt.matrix("x")
     out = resize(x[1:], 2, "linear").mean() + resize(pt.repeat(x, 2, 0), 2).mean()
     compare_jax_and_py([x], out, [sample((5, 6), x.dtype, "positive")])

@@ -32,7 +32,7 @@ def concrete(lengths: Sequence, name: str = "size") -> list:
     except jax.errors.TracerArrayConversionError as error:
         raise NotImplementedError(
             f"JAX needs {name} before it runs, so it cannot depend on the values in an "
-            "array. If it is computed from a shape, make that static with specify_shape."
+            "array. If it comes from a shape, make that static with specify_shape."
         ) from error
 
 
