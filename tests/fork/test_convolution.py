@@ -140,12 +140,13 @@ def test_blurred_batch_stays_sharded():
 
 
 @pytest.mark.parametrize("mode", ["wrap", "symmetric", "reflect"])
+@pytensor.config.change_flags(mode="FAST_COMPILE")  # For the inner graph too
 def test_padding_that_repeats_the_image(mode):
     """The backport replaces these. Each is NumPy's, however wide, and has its exact gradient."""
     x, widths = pt.dtensor3(), pt.lmatrix()
     out = pt.pad(x, widths, mode=mode)
     g = out.type()
-    fn = pytensor.function([x, widths, g], [out, pullback(out, x, g)], "FAST_COMPILE")
+    fn = pytensor.function([x, widths, g], [out, pullback(out, x, g)])
     for shape in (1, 2, 5), (3, 1, 4):
         data = np.arange(prod(shape)).reshape(shape)
         for pairs in [(0, 0), (1, 0), (2, 3)], [(2, 1), (0, 7), (11, 4)]:

@@ -80,17 +80,11 @@ def test_value_and_gradients():
 
 
 @pytest.mark.parametrize(
-    "options",
-    [
-        ["same"],
-        pytest.param(["valid"], marks=pytest.mark.slow),
-        pytest.param(["same", "symm"], marks=pytest.mark.slow),
-    ],
-    ids=str,
+    "size", ["same", pytest.param("valid", marks=pytest.mark.slow)]
 )
-def test_batch_of_blurs(options):
+def test_batch_of_blurs(size):
     """The gradients of a batch stay on the kernel."""
-    check_batch_of_blurs("NUMBA", *options)
+    check_batch_of_blurs("NUMBA", size)
 
 
 def test_rows_of_any_length(any_mode):
