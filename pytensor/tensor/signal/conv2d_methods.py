@@ -75,13 +75,15 @@ def by_fft(fft: ModuleType, a: Array, b: Array, full: bool) -> Array:
 def by_careful_fft(
     xp: ModuleType, fft: ModuleType, a: Array, b: Array, full: bool
 ) -> Array:
-    """`by_fft` as "auto" takes it: in float64, and not negative unless an input is."""
+    """As "auto" takes it: in float64, and not negative unless an input is."""
     wide = np.promote_types(a.dtype, "float64")
     out = by_fft(fft, xp.asarray(a, wide), xp.asarray(b, wide), full)
     if wide.kind == "c":
         return out
+    if xp is np:  # Of matrices, for which each call counts
+        return out if a.min() < 0 or b.min() < 0 else np.maximum(out, 0)
     least = xp.minimum(*(x.min((-2, -1), keepdims=True) for x in (a, b)))
-    return xp.maximum(out, xp.where(least >= 0, 0, -np.inf))
+    return xp.where(least < 0, out, xp.maximum(out, 0))
 
 
 def _of_integers(a: np.ndarray, b: np.ndarray, mode: str, method: str) -> np.ndarray:

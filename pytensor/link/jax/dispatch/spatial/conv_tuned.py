@@ -32,7 +32,7 @@ from pytensor.tensor.spatial.conv_geometry import (
 
 
 BY_SHIFTS = {"elementwise": conv_elementwise, "products": conv_products}
-# The most groups that are unrolled, as the time to compile grows faster than their number
+# The most groups that are unrolled. Hundreds take minutes to compile.
 MAX_GROUPS = 16
 
 

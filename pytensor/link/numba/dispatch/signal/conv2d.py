@@ -31,7 +31,6 @@ jitable(window)
 def _by_scipy(
     a: np.ndarray, b: np.ndarray, out: np.ndarray, full: bool, fft: bool
 ) -> None:
-    a, b = a.astype(out.dtype, copy=False), b.astype(out.dtype, copy=False)
     with np.errstate(all="ignore"):
         if fft:
             out[...] = methods.by_careful_fft(np, methods.scipy_fft, a, b, full)
