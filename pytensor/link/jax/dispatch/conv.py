@@ -130,8 +130,8 @@ def trimmed(result: int, convolve: Callable, layer: Layer, *operands: Array) -> 
     rows, cols = geometry.trim(layer.rows), geometry.trim(layer.cols)
     if rows is None or cols is None:
         zeros = jnp.zeros(geometry.shapes(layer, 1)[result], operands[0].dtype)
-        # An empty sum is sharded as the batch is
-        batch = operands[0][..., :0].sum((1, 2, 3), keepdims=True)
+        never = lax.optimization_barrier(False)  # To stay sharded
+        batch = jnp.where(never, operands[0][:, :1, :1, :1], 0)
         return zeros if result == KERNEL else zeros + batch
 
     def idle(role: int) -> list[tuple[int, int]]:

@@ -127,7 +127,7 @@ class Convolution(NamedTuple):
         # JAX makes a batch of kernels one wider kernel, which XLA is good at
         if self.result == KERNEL or dims[1] is not None:
             return jnp.asarray(jax.vmap(self._mapped(conv.convolve), dims)(*arrays))
-        # The axis joins the batch, over which a kernel's gradient is then summed
+        # The axis joins the batch, which a gradient then sums over
         at, (x, kernel) = self.maps, arrays
         x = jnp.moveaxis(x, dims[0], at)
         out = run(self, lax.collapse(x, at, at + 2), kernel)
