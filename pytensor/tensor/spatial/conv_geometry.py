@@ -143,6 +143,10 @@ def is_identity(axis: ConvAxis) -> bool:
     return axis.taps == axis.stride == 1 and axis.before == axis.after == 0
 
 
+def is_dilated(layer: Layer) -> bool:
+    return layer.rows.dilation > 1 or layer.cols.dilation > 1
+
+
 def transposed_padding(axis: ConvAxis) -> tuple[int, int]:
     """The padding with which a flipped kernel takes a cotangent back to the input's size.
 

@@ -229,6 +229,12 @@ def test_kernels_confine_nan():
     check_non_finite_pixels("JAX", FIRST)
 
 
+def scratch_bytes(inputs, outputs):
+    fn = pytensor.function(inputs, outputs, mode="JAX")
+    specs = (jax.ShapeDtypeStruct(v.type.shape, v.dtype) for v in inputs)
+    return fn.vm.jit_fn.lower(*specs).compile().memory_analysis().temp_size_in_bytes
+
+
 @pytest.mark.parametrize("axes", LAYOUTS)
 @pytest.mark.parametrize(
     "shape, kernel_shape, arguments",
@@ -258,12 +264,23 @@ def test_scratch_memory(shape, kernel_shape, arguments, axes):
         x, kernel, groups=shape[1] // kernel_shape[1], axes=axes, **SAME, **arguments
     )
     inputs = [x, kernel, out.type()]
-    fn = pytensor.function(
-        inputs, [out, *pullback(out, [x, kernel], inputs[2])], mode="JAX"
-    )
-    specs = (jax.ShapeDtypeStruct(v.type.shape, v.dtype) for v in inputs)
-    scratch = fn.vm.jit_fn.lower(*specs).compile().memory_analysis().temp_size_in_bytes
+    scratch = scratch_bytes(inputs, [out, *pullback(out, [x, kernel], inputs[2])])
     assert scratch <= 4 * 4 * (prod(shape) + prod(out.type.shape))
+
+
+@pytest.mark.parametrize(
+    "shape, kernel_shape, axes, arguments",
+    [
+        ((8, 3, 224, 224), (64, 3, 11, 11), FIRST, dict(stride=4, padding=2)),
+        ((4, 3, 224, 224), (64, 3, 3, 3), LAST, dict(stride=3, dilation=2, **SAME)),
+    ],
+)
+def test_phases_share_the_cotangent(shape, kernel_shape, axes, arguments):
+    """These have nine runs of phases or more, and none of them gets a copy of its own."""
+    node, *_ = static_nodes(shape, kernel_shape, axes, **arguments)
+    (x, kernel, _), g = node.inputs, node.out.type()
+    scratch = scratch_bytes([kernel, g], pullback(node.out, x, g))
+    assert scratch <= 4 * 4 * prod(g.type.shape)
 
 
 @pytest.mark.parametrize("kind", ["grouped", "depthwise"])

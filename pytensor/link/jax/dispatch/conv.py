@@ -76,7 +76,7 @@ def _padded_conv(
     Beside uneven padding, XLA's GPU compiler would dilate the kernel with zeros, which spread
     a NaN. Without the barrier it would take the padding back in.
     """
-    if layer.rows.dilation == layer.cols.dilation == 1:
+    if not geometry.is_dilated(layer):
         return _lax_conv(layer, x, kernel, strides, widths)
     height, width = (
         a.before + a.input_length + a.after for a in (layer.rows, layer.cols)

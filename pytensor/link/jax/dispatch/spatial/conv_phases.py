@@ -17,7 +17,12 @@ from jax import Array, lax
 from pytensor.link.jax.dispatch import conv
 from pytensor.link.jax.dispatch.spatial.conv_shifts import spatial_axes
 from pytensor.link.jax.dispatch.spatial.slicing import reshape_axis, section, take
-from pytensor.tensor.spatial.conv_geometry import ConvAxis, Layer, transposed_padding
+from pytensor.tensor.spatial.conv_geometry import (
+    ConvAxis,
+    Layer,
+    is_dilated,
+    transposed_padding,
+)
 from pytensor.tensor.spatial.windows import ceil_div
 
 
@@ -87,6 +92,32 @@ def _select(kernel: Array, taps: np.ndarray, axis: int) -> Array:
     if taps.shape == (1, kernel.shape[axis]):
         return jnp.expand_dims(kernel, axis - 1)
     return take(kernel, taps, axis)
+
+
+def convolve_then_crop(
+    convolve: Callable, layer: Layer, g: Array, kernel: Array
+) -> Array:
+    """A phase by ``convolve`` of the whole cotangent, with no negative padding.
+
+    That gives a few outputs too many. Cropping ``g`` instead would copy it for each phase.
+    """
+    # With no padding at all, XLA 0.10 takes up to five times as long over a few channels.
+    # But a dilated layer would write that padding out.
+    least_after = 0 if is_dilated(layer) else 1
+
+    def whole(along: ConvAxis) -> ConvAxis:
+        before, after = max(along.before, 0), max(along.after, least_after)
+        surplus = (before - along.before) + (after - along.after)
+        return along._replace(
+            output_length=along.output_length + surplus, before=before, after=after
+        )
+
+    out: Array = convolve(
+        layer._replace(rows=whole(layer.rows), cols=whole(layer.cols)), g, kernel
+    )
+    for axis, along in zip(spatial_axes(layer), (layer.rows, layer.cols), strict=True):
+        out = section(out, axis, max(-along.before, 0), along.output_length)
+    return out
 
 
 def input_gradient(convolve: Callable, layer: Layer, g: Array, kernel: Array) -> Array:

@@ -16,7 +16,10 @@ from pytensor.link.jax.dispatch.spatial.conv_choice import (
     kernel_name,
     writes_padding,
 )
-from pytensor.link.jax.dispatch.spatial.conv_phases import input_gradient
+from pytensor.link.jax.dispatch.spatial.conv_phases import (
+    convolve_then_crop,
+    input_gradient,
+)
 from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUFusion
 from pytensor.link.jax.dispatch.spatial.primitive import run, run_multilinear
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
@@ -27,6 +30,7 @@ from pytensor.tensor.spatial.conv_geometry import (
     OPERANDS,
     OUTPUT,
     Layer,
+    is_dilated,
     shapes,
 )
 
@@ -36,10 +40,9 @@ BY_SHIFTS = {"elementwise": conv_elementwise, "products": conv_products}
 MAX_GROUPS = 16
 
 
-def _by_lax(result: int, layer: Layer, first: Array, second: Array) -> Array:
+def _in_one_call(result: int, layer: Layer, first: Array, second: Array) -> Array:
     pads_first = result != IMAGE and writes_padding(layer)
-    convolve = partial(conv.convolve, result, pads_first=pads_first)
-    return conv.trimmed(result, convolve, layer, first, second)  # A phase may crop
+    return conv.convolve(result, layer, first, second, pads_first=pads_first)
 
 
 def _group_by_group(result: int, layer: Layer, x: Array, kernel: Array) -> Array:
@@ -52,7 +55,27 @@ def _group_by_group(result: int, layer: Layer, x: Array, kernel: Array) -> Array
         groups=1, channels=layer.channels // groups, outputs=layer.outputs // groups
     )
     pairs = zip(jnp.split(x, groups, axis), jnp.split(kernel, groups), strict=True)
-    return jnp.concatenate([_by_lax(result, one, *pair) for pair in pairs], axis)
+    return jnp.concatenate([_in_one_call(result, one, *pair) for pair in pairs], axis)
+
+
+def _by_lax(
+    fusion: Fusion, result: int, layer: Layer, first: Array, second: Array
+) -> Array:
+    """XLA's own convolution, in one call or in one for each group."""
+    # For its grouped convolution, XLA would gather a sharded batch
+    may_be_sharded = not isinstance(fusion, OneCPUFusion)
+    are_few = 1 < layer.groups <= MAX_GROUPS
+    if are_few and (may_be_sharded or has_wide_groups(layer)):
+        return _group_by_group(result, layer, first, second)
+    return _in_one_call(result, layer, first, second)
+
+
+def _of_phase(fusion: Fusion, layer: Layer, g: Array, kernel: Array) -> Array:
+    """Unlike a trimmed layer, a phase can have negative padding, which XLA must not get."""
+    if kernel_name(OUTPUT, layer) != "lax":
+        return _on_cpu(fusion, OUTPUT, layer, g, kernel)
+    convolve = partial(conv.trimmed, OUTPUT, partial(_by_lax, fusion, OUTPUT))
+    return convolve_then_crop(convolve, layer, g, kernel)
 
 
 def _on_cpu(
@@ -60,14 +83,9 @@ def _on_cpu(
 ) -> Array:
     name = kernel_name(result, layer)
     if name == "lax":
-        # For its grouped convolution, XLA would gather a sharded batch
-        may_be_sharded = not isinstance(fusion, OneCPUFusion)
-        are_few = 1 < layer.groups <= MAX_GROUPS
-        if are_few and (may_be_sharded or has_wide_groups(layer)):
-            return _group_by_group(result, layer, first, second)
-        return _by_lax(result, layer, first, second)
+        return _by_lax(fusion, result, layer, first, second)
     if name == "phases":
-        return input_gradient(partial(_on_cpu, fusion, OUTPUT), layer, first, second)
+        return input_gradient(partial(_of_phase, fusion), layer, first, second)
 
     # Transposing costs less than running a kernel in the layout that it does not prefer
     kernels: Any = BY_SHIFTS[name]
@@ -120,8 +138,7 @@ class Convolution(NamedTuple):
         return run(self._replace(result=roles[position]), *operands)
 
     def map(self, axis: Any, arrays: tuple, dims: tuple) -> Array:
-        is_dilated = self.layer.rows.dilation * self.layer.cols.dilation > 1
-        if None not in dims and not is_dilated:
+        if None not in dims and not is_dilated(self.layer):
             mapped = (jnp.moveaxis(x, dim, 0) for x, dim in zip(arrays, dims))
             return run(self._replace(maps=self.maps + 1), *mapped)
         # JAX makes a batch of kernels one wider kernel, which XLA is good at
