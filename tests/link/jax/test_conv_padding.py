@@ -6,6 +6,7 @@ Whether that shows depends on the channels, the batch and the axis, so these var
 import re
 from random import Random
 
+import numpy as np
 import pytest
 
 import pytensor
@@ -24,6 +25,8 @@ from tests.tensor.spatial.conv import (
 
 
 jax = pytest.importorskip("jax")
+import pytensor.link.jax.dispatch  # Sets JAX's precision, before a test changes floatX
+
 
 # The input's shape, the kernel's, the layout, and the other arguments
 KNOWN = [
@@ -93,6 +96,23 @@ def check_layer(shape, kernel_shape, axes, arguments):
             assert_close(result if i == 2 else from_layout(result, axes), expected[i])
 
 
+def check_channels_last(out, arrays, cotangent, expected):
+    """The value, and PyTensor's and JAX's gradients for the image and the kernel."""
+    inputs, g = list(arrays), out.type()
+    outputs = [out, *pullback(out, inputs, g)]
+    fn = pytensor.function([*inputs, g], outputs, mode="JAX").vm.jit_fn
+
+    def by_jax(x, kernel, g):
+        value, vjp = jax.vjp(lambda x, kernel: fn(x, kernel, g)[0], x, kernel)
+        return value, *vjp(g)
+
+    for way in fn, jax.jit(by_jax):
+        value, for_image, for_kernel = way(*arrays.values(), to_layout(cotangent, LAST))
+        assert_close(from_layout(value, LAST), expected[0])
+        assert_close(from_layout(for_image, LAST), expected[1])
+        assert_close(for_kernel, expected[2])
+
+
 @pytest.fixture(params=["tuned", "plain"])
 def either_path(request):
     with pytensor.config.change_flags(spatial__tuned=request.param == "tuned"):
@@ -109,3 +129,25 @@ def test_known_padding(layer, either_path):
 def test_random_padding(seed, either_path):
     """No layer gives XLA a negative width, and each has brute force's values."""
     check_layer(*random_layer(seed))
+
+
+@pytensor.config.change_flags(floatX="float32")  # The dtype that `pad` declares
+def test_pad_that_xla_folds_into_a_layer(either_path):
+    """XLA then lets the kernel and the one pixel change places, and makes a negative width."""
+    image, kernel, g = normal((2, 16, 1, 1), (16, 16, 3, 3), (2, 16, 1, 1))
+    x, k = pt.ftensor4(), pt.ftensor4()
+    padded = pt.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    out = pt.conv_2d(padded, k, axes=LAST)
+    arrays = {x: to_layout(image, LAST), k: kernel}
+    check_channels_last(out, arrays, g, brute_force(image, kernel, g, padding=1))
+
+
+def test_crop_that_xla_folds_into_a_gradient(either_path):
+    """The cotangent is one pixel amid zeros, from which XLA makes a negative width."""
+    image, kernel, corner = normal((2, 16, 8, 8), (16, 16, 3, 3), (2, 16, 1, 1))
+    x, k = pt.ftensor4(), pt.ftensor4()
+    out = pt.conv_2d(x, k, padding="same", axes=LAST)[:, :1, :1]
+    g = np.pad(corner, [(0, 0), (0, 0), (0, 7), (0, 7)])
+    value, *gradients = brute_force(image, kernel, g, padding="same")
+    arrays = {x: to_layout(image, LAST), k: kernel}
+    check_channels_last(out, arrays, corner, [value[..., :1, :1], *gradients])
