@@ -159,6 +159,14 @@ def test_padding_that_repeats_the_image(mode):
 
 
 @pytest.mark.parametrize("mode", ["wrap", "symmetric", "reflect"])
+@pytest.mark.parametrize("width", [1.5, 1.0, [(1, 0.5)], pt.dscalar("width")], ids=str)
+def test_width_of_padding_must_be_an_integer(mode, width):
+    """As on stock, it is refused and not rounded."""
+    with pytest.raises(TypeError):
+        pt.pad(pt.dvector(), width, mode)
+
+
+@pytest.mark.parametrize("mode", ["wrap", "symmetric", "reflect"])
 def test_chain_of_padded_layers(mode):
     """The graph of its shape grows by the same for each layer, or `pt.grad` would stall."""
     out, kernel = pt.dtensor4s("xk")
