@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.signal
 
+import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor.signal import conv2d_methods
 from pytensor.tensor.signal.conv import convolve2d
@@ -13,8 +14,12 @@ from tests.tensor.spatial.convolve2d import *  # noqa: F403
 from tests.tensor.spatial.convolve2d import (
     assert_like,
     check_dtypes,
+    check_one_image_under_a_bank,
     check_vectorize,
+    gaussian,
     normal,
+    poisson_cotangent,
+    star,
 )
 
 
@@ -35,7 +40,7 @@ def test_no_sum_is_thrown_away(monkeypatch):
     """A kernel of NaN costs one direct sum, and no other."""
     signal = Mock(wraps=scipy.signal)
     monkeypatch.setattr(conv2d_methods, "scipy_signal", signal)
-    monkeypatch.setattr(conv2d_methods, "scipy_fft", None)
+    monkeypatch.setattr(conv2d_methods, "by_checked_fft", None)
     image, kernel = normal(64, 64), np.full((31, 31), np.nan)
     for method in "auto", "direct":
         assert np.isnan(
@@ -50,6 +55,43 @@ def test_fft_that_overflows(mode):
     expected = scipy.signal.convolve2d(image, kernel)
     x = pt.dmatrix()
     assert_like(convolve2d(x, kernel).eval({x: image}, mode=mode), expected)
+
+
+def keeps_fft(a, b, full):
+    _, is_clear = conv2d_methods.by_checked_fft(a, b, full)
+    return is_clear
+
+
+@pytest.mark.parametrize(
+    "sky, kept", [(0, False), (1e-12, False), (1e-3, True), (9, True)]
+)
+def test_a_sky_keeps_all_three_ffts(sky, kept):
+    """The kernel's tails are dark, and so is the edge of the image's gradient."""
+    image, psf = star(sky, 68), gaussian(21, 1)
+    cotangent = poisson_cotangent(scipy.signal.convolve2d(image, psf, "valid"))
+    assert keeps_fft(image, psf, False) == kept
+    assert keeps_fft(cotangent, psf, True) == kept
+    assert keeps_fft(image, cotangent, False) == kept
+
+
+def test_cancelling_terms_keep_the_fft():
+    """Of many outputs of either sign, some are near zero by chance. Two in a row are dark."""
+    image, identity = normal(64, 64), np.pad([[1.0]], 10)
+    image[30, 30] = 0
+    assert keeps_fft(image, identity, False)
+    assert not keeps_fft(abs(image), identity, False)
+    image[30, 31] = 0
+    assert not keeps_fft(image, identity, False)
+    assert not keeps_fft(image[30:31].T, identity[:, 10:11], False)
+
+
+def test_bright_pixel_outside_the_result(mode):
+    """No output shows how large the noise is. In "full", the kernel's tails are outputs too."""
+    image, psf = np.ones((128, 128)), gaussian(21, 1)
+    for size, image[0, 0] in ("valid", 1e15), ("full", 1):
+        expected = scipy.signal.convolve2d(image, psf, size)
+        result = convolve2d(image, psf, size).eval(mode=mode)
+        np.testing.assert_allclose(result, expected, rtol=1e-6)
 
 
 def test_float16(mode):
@@ -72,6 +114,14 @@ def test_kernel_with_more_batch_axes_than_the_image(mode):
     image, kernels = normal(4, 5), normal(2, 3, 2)
     expected = np.array([scipy.signal.convolve2d(image, k, "same") for k in kernels])
     assert_like(convolve2d(image, kernels, "same").eval(mode=mode), expected)
+
+
+@pytest.mark.parametrize("size", ["same", "full"])
+@pytest.mark.parametrize("boundary", ["fill", "wrap", "symm"])
+@pytensor.config.change_flags(mode="FAST_COMPILE")  # For the padding's inner graph too
+def test_one_image_under_a_bank(mode, size, boundary):
+    """With every boundary, a batch of one image broadcasts against the kernels."""
+    check_one_image_under_a_bank(mode, size, boundary)
 
 
 @pytest.mark.parametrize("batched", [0, 1], ids=["images", "kernels"])

@@ -1,10 +1,12 @@
 """How the back ends compute `Convolve2d`, whose values are `scipy.signal.convolve2d`'s.
 
-That multiplies the first input, amid zeros, by each weight of the second. The faster ways
-are an FFT, and letting the inputs change places. They agree with it only on finite values,
-so where one is not finite the sum is taken as SciPy defines it.
+That multiplies the first input, amid zeros, by each weight of the second. Two ways are faster,
+and neither always agrees with it. Letting the inputs change places needs finite values. An FFT
+needs outputs that stand clear of its noise. Otherwise the sum is taken as SciPy defines it.
 """
 
+from collections.abc import Callable
+from functools import partial
 from math import log2
 from types import ModuleType
 from typing import Any
@@ -25,6 +27,12 @@ Array = Any
 FFT_CALL, FFT_FACTOR = 2**18, 6
 # Up to this product of the inputs' norms, an FFT in float64 errs by far less than a half
 EXACT_BY_FFT = 2**40
+# An FFT's noise, over its largest output. In 1,500 random dark scenes it reached 6 roundings.
+NOISE = 10 * np.finfo("float64").eps
+# An output stands clear of the noise if it is so many times larger
+CLEARANCE = 1e6
+# The axes that are convolved
+PLANE = (-2, -1)
 
 
 def window(first: tuple, second: tuple, full: bool) -> tuple[tuple, tuple]:
@@ -54,8 +62,8 @@ def fft_pays(first: tuple, second: tuple, size: tuple) -> bool:
     return products > FFT_CALL + FFT_FACTOR * pixels * log2(pixels)
 
 
-def by_fft(fft: ModuleType, a: Array, b: Array, full: bool) -> Array:
-    """The convolution of the last two axes, by the module ``fft``."""
+def _circular(fft: ModuleType, a: Array, b: Array, full: bool) -> tuple[Array, tuple]:
+    """A circular convolution of the planes, and the index of the result within it."""
     start, size = window(a.shape[-2:], b.shape[-2:], full)
     # What wraps around may land anywhere before the window
     lengths = [
@@ -63,27 +71,66 @@ def by_fft(fft: ModuleType, a: Array, b: Array, full: bool) -> Array:
         for n, k, first, m in zip(a.shape[-2:], b.shape[-2:], start, size, strict=True)
     ]
     # An axis of one pixel is its own transform
-    axes = [axis for axis in (-2, -1) if lengths[axis] > 1] or [-1]
+    axes = [axis for axis in PLANE if lengths[axis] > 1] or [-1]
     over = {"s": [lengths[axis] for axis in axes], "axes": axes}
     is_complex = a.dtype.kind == "c"
     forward, back = (fft.fftn, fft.ifftn) if is_complex else (fft.rfftn, fft.irfftn)
-    wrapped = back(forward(a, **over) * forward(b, **over), **over)
     (top, left), (height, width) = start, size
-    return wrapped[..., top : top + height, left : left + width]
+    index = ..., slice(top, top + height), slice(left, left + width)
+    return back(forward(a, **over) * forward(b, **over), **over), index
 
 
-def by_careful_fft(
-    xp: ModuleType, fft: ModuleType, a: Array, b: Array, full: bool
-) -> Array:
-    """As "auto" takes it: in float64, and not negative unless an input is."""
+def by_fft(fft: ModuleType, a: Array, b: Array, full: bool) -> Array:
+    """The convolution of the last two axes, by the module ``fft``."""
+    circular, index = _circular(fft, a, b, full)
+    return circular[index]
+
+
+def _all_are_clear(out: Array, floor: Array) -> Array:
+    return (out > floor[..., None, None]).all(PLANE)
+
+
+def _signed_are_clear(out: Array, floor: Array, edge: list[int]) -> Array:
+    """Whether no region is dark, in a result of either sign such as a gradient.
+
+    Two kinds of output are small in the brightest scene. Those in the ``edge`` hold only the
+    tails of a kernel. And the terms of one may happen to cancel, but not its neighbour's too.
+    """
+    (top, left), (height, width) = edge, out.shape[-2:]
+    middle = out[..., top : height - top, left : width - left]
+    is_clear = abs(middle) > floor[..., None, None]
+    if width == 1:
+        is_clear = is_clear.swapaxes(*PLANE)
+    return (is_clear[..., 1:] | is_clear[..., :-1]).all(PLANE)
+
+
+def by_checked_fft(
+    a: Array,
+    b: Array,
+    full: bool,
+    xp: ModuleType = np,
+    fft: ModuleType = scipy_fft,
+    extremes: Callable = lambda plane: (plane.min(), plane.max()),
+) -> tuple[Array, Array]:
+    """The convolution in float64, and for each plane whether that stands clear of the noise.
+
+    Where neither input has a negative value, every output must. What is not finite never does.
+    """
     wide = np.promote_types(a.dtype, "float64")
-    out = by_fft(fft, xp.asarray(a, wide), xp.asarray(b, wide), full)
-    if wide.kind == "c":
-        return out
-    if xp is np:  # Of matrices, for which each call counts
-        return out if a.min() < 0 or b.min() < 0 else np.maximum(out, 0)
-    least = xp.minimum(*(x.min((-2, -1), keepdims=True) for x in (a, b)))
-    return xp.where(least < 0, out, xp.maximum(out, 0))
+    circular, index = _circular(fft, xp.asarray(a, wide), xp.asarray(b, wide), full)
+    values = abs(circular) if wide.kind == "c" else circular
+    # The noise of a bright pixel is everywhere, even if that lies outside the result
+    least, most = extremes(values)
+    floor = CLEARANCE * NOISE * xp.maximum(most, -least)
+    is_signed = least < -floor
+    # What a full result has around the part that "same" would keep
+    edge = [(min(a.shape[i], b.shape[i]) - 1) // 2 if full else 0 for i in PLANE]
+
+    all_clear = partial(_all_are_clear, values[index], floor)
+    signed_clear = partial(_signed_are_clear, values[index], floor, edge)
+    if xp is np:  # One plane needs only one of the tests
+        return circular[index], signed_clear() if is_signed else all_clear()
+    return circular[index], xp.where(is_signed, signed_clear(), all_clear())
 
 
 def _of_integers(a: np.ndarray, b: np.ndarray, mode: str, method: str) -> np.ndarray:
@@ -111,8 +158,8 @@ def by_scipy(
     if np.isfinite(a).all() and np.isfinite(b).all():
         if method == "auto" and scipy_signal.choose_conv_method(a, b, mode) == "fft":
             with np.errstate(all="ignore"):
-                out = by_careful_fft(np, scipy_fft, a, b, full)
-            if np.isfinite(out).all():  # A transform can overflow
+                out, is_clear = by_checked_fft(a, b, full)
+            if is_clear:
                 return np.ascontiguousarray(out, dtype)
         if a.size < b.size:
             a, b = b, a

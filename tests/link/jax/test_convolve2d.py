@@ -13,13 +13,17 @@ from pytensor.tensor.signal.conv import Convolve2d, convolve2d
 from tests.tensor.spatial.convolve2d import *  # noqa: F403
 from tests.tensor.spatial.convolve2d import (
     assert_like,
+    blur_of_constant,
     check_batch_of_blurs,
     check_dtypes,
+    check_each_output,
+    check_one_image_under_a_bank,
     check_vectorize,
     gaussian,
     normal,
-    stars,
-    test_sign_is_kept,
+    poisson_cotangent,
+    star,
+    test_dark_image,
     test_what_is_not_finite_stays_local,
 )
 
@@ -143,6 +147,21 @@ def test_vectorize_other_boundaries(boundary):
     assert_like(out.eval({x: image, k: kernels}, mode="JAX"), np.array(expected))
 
 
+@pytest.mark.parametrize("size, boundary", [("same", "symm"), ("full", "wrap")])
+def test_one_image_under_a_bank(size, boundary):
+    """A batch of one image broadcasts against the kernels."""
+    check_one_image_under_a_bank("JAX", size, boundary)
+
+
+@pytest.mark.parametrize("boundary", ["fill", "wrap", "symm"])
+def test_constant_image(boundary, monkeypatch):
+    """Fitting a blur to a known image is the usual model."""
+    image, kernel = normal(6, 7), normal(4, 3)
+    fn = blur_of_constant("JAX", image, boundary, monkeypatch)
+    expected = scipy.signal.convolve2d(np.exp(image), kernel, "same", boundary, 2)
+    assert_like(fn(kernel), expected)
+
+
 def test_float16():
     """An FFT takes no such dtype, so the sum is taken in float32."""
     check_dtypes("JAX", [("float16", "float16", 1)])
@@ -204,9 +223,9 @@ def test_missing_pixel_under_jax_transforms():
         return out, *vjp((g,))
 
     lowered = jax.jit(jax.vmap(value_and_gradient)).lower(images, g)
-    # Had `jax.vmap` seen a test, it would be reduced to one for each image
-    tests = re.findall(r"applies stablehlo\.and .* -> (tensor<.*>)", lowered.as_text())
-    assert tests == ["tensor<i1>"] * 2
+    # Had `jax.vmap` seen a test, the images' would not be reduced to one
+    of_batch = r"applies stablehlo\.and .* \(tensor<2xi1>, .* -> tensor<i1>"
+    assert len(re.findall(of_batch, lowered.as_text())) == 2
     for image, cotangent, out, grad in zip(images, g, *lowered.compile()(images, g)):
         assert_like(out, scipy.signal.convolve2d(image, kernel, "valid"))
         assert_like(grad, scipy.signal.convolve2d(cotangent, kernel[::-1, ::-1]))
@@ -245,17 +264,31 @@ def test_within_a_linear_solver(tuned):
     np.testing.assert_allclose(found, image, atol=1e-9)
 
 
-def test_zero_passes_its_cotangent_on():
-    """Keeping an FFT's result from being negative does not show in JAX's own derivatives."""
+def test_dark_image_under_jax_grad():
+    """Samplers differentiate the compiled function, here for a batch with a sky and without."""
     x, k = pt.dmatrices("xk")
-    fn = pytensor.function([x, k], convolve2d(x, k, "valid"), mode="JAX").vm.jit_fn
-    image, psf, g = stars(), gaussian(), normal(242, 242)
-    [out], vjp = jax.vjp(fn, image, psf)
-    assert out.min() == 0
-    for_image, for_psf = vjp((g,))
-    assert_like(for_image, scipy.signal.correlate2d(g, psf))
-    expected = scipy.signal.correlate2d(image, g, "valid")[::-1, ::-1]
-    np.testing.assert_allclose(for_psf, expected, rtol=0, atol=1e-8)
+    blur, psf = compiled([x, k], convolve2d(x, k, "same")), gaussian(21, 1)
+
+    def with_gradients(image, cotangent):
+        out, vjp = jax.vjp(blur, image, psf)
+        return out, *vjp(cotangent)
+
+    images = np.array([star(1), star(0)])
+    rates = (scipy.signal.convolve2d(image, psf, "same") for image in images)
+    cotangents = np.array([*map(poisson_cotangent, rates)])
+    batch = jax.jit(jax.vmap(with_gradients))(images, cotangents)
+    for image, cotangent, *results in zip(images, cotangents, *batch, strict=True):
+        check_each_output(results, image, psf, cotangent)
+
+
+def test_dark_image_falls_back_on_the_tuned_sum():
+    """To the last bit it gets what "direct" gives. An image with a sky gets the FFT."""
+    x, k = pt.dmatrices("xk")
+    outputs = [convolve2d(x, k, "valid", method=m) for m in ("auto", "direct")]
+    fn, psf = pytensor.function([x, k], outputs, mode="JAX"), gaussian(21, 1)
+    dark = star(length=68) + 1e-20 * abs(normal(68, 68))
+    assert np.array_equal(*fn(dark, psf))
+    assert not np.array_equal(*fn(dark + 1e-3, psf))
 
 
 def test_plain_path(mode):
@@ -263,9 +296,9 @@ def test_plain_path(mode):
     x, k = pt.dmatrices("xk")
     with pytensor.config.change_flags(spatial__tuned=False):
         fn = pytensor.function([x, k], convolve2d(x, k), mode=mode).vm.jit_fn
-        assert "pytensor" not in str(jax.make_jaxpr(fn)(stars(), gaussian()))
+        assert "pytensor" not in str(jax.make_jaxpr(fn)(star(), gaussian(21)))
         test_what_is_not_finite_stays_local(mode)
-        test_sign_is_kept(mode)
+        test_dark_image(mode)
         check(normal(2, 4, 5), normal(3, 2), "auto", mode="same")
 
 

@@ -6,17 +6,20 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.signal
 
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import pullback
-from pytensor.tensor.signal import conv2d_methods
+from pytensor.graph.basic import Constant
 from pytensor.tensor.signal.conv import Convolve2d, convolve2d
 from tests.tensor.spatial.convolve2d import *  # noqa: F403
 from tests.tensor.spatial.convolve2d import (
     assert_like,
+    blur_of_constant,
     check_batch_of_blurs,
+    check_one_image_under_a_bank,
     check_vectorize,
 )
 
@@ -97,11 +100,10 @@ def test_rows_of_any_length(any_mode):
 
 
 def test_auto_takes_an_fft_only_where_that_is_faster(any_mode):
-    """An FFT shows by leaving rounding errors where the sum is of zeros."""
+    """An FFT shows by its rounding errors, where the sum of whole numbers is exact."""
     for size, taps, by_fft in (64, 13, False), (256, 10, False), (256, 11, True):
-        image = np.zeros((size, size))
-        image[0, 0] = 1
-        assert any_mode(image, normal((taps, taps)), False)[1:, 1:].any() == by_fft
+        image, kernel = (abs(normal((n, n))).round() for n in (size, taps))
+        assert (any_mode(image, kernel, False) % 1).any() == by_fft
 
 
 def test_scratch_memory_of_an_outer_product(any_mode):
@@ -118,7 +120,7 @@ def test_scratch_memory_of_an_outer_product(any_mode):
 
 def test_scipys_errors_come_through(any_mode, monkeypatch):
     """Such as running out of memory, or an interrupt."""
-    monkeypatch.setattr(conv2d_methods, "by_fft", Mock(side_effect=MemoryError("FFT")))
+    monkeypatch.setattr(scipy.fft, "rfftn", Mock(side_effect=MemoryError("FFT")))
     with pytest.raises(MemoryError, match="FFT"):
         any_mode(normal((256, 256)), normal((31, 31)), False)
 
@@ -130,6 +132,20 @@ def test_batches_and_edges():
     out = convolve2d(x, k, "same", method="direct")
     values = normal((2, 3, 9, 20), "float32"), normal((3, 4, 3), "float32")
     check([x, k], with_gradients(out, [x, k]), [values])
+
+
+@pytest.mark.parametrize("boundary", ["wrap", "symm"])
+def test_constant_image(boundary, monkeypatch):
+    """Its padding is folded, so that Numba compiles nothing for it."""
+    fn = blur_of_constant("NUMBA", normal((6, 7)), boundary, monkeypatch)
+    constants = (v for v in fn.maker.fgraph.variables if isinstance(v, Constant))
+    assert (9, 9) in [np.shape(v.data) for v in constants]
+
+
+@pytest.mark.slow
+def test_one_image_under_a_bank():
+    """A batch of one image broadcasts against the kernels."""
+    check_one_image_under_a_bank("NUMBA", "same", "symm")
 
 
 @pytest.mark.slow

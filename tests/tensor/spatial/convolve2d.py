@@ -6,6 +6,7 @@ import scipy.signal
 
 import pytensor
 import pytensor.tensor as pt
+from pytensor.compile import Function
 from pytensor.gradient import pullback
 from pytensor.graph.replace import vectorize_graph
 from pytensor.tensor.signal.conv import convolve2d
@@ -126,8 +127,8 @@ def test_padding_keeps_the_precision_of_the_image(mode):
     assert_like(out.eval({x: image}, mode=mode), expected)
 
 
-def gaussian():
-    bell = np.exp(-(np.arange(-7, 8) ** 2) / 8)
+def gaussian(taps=15, width=2):
+    bell = np.exp(-(((np.arange(taps) - taps // 2) / width) ** 2) / 2)
     return np.outer(bell, bell) / bell.sum() ** 2
 
 
@@ -143,25 +144,49 @@ def test_bright_pixel_in_float32(mode):
     )
 
 
-def stars():
-    image = np.zeros((256, 256))
-    image[[9, 60, 61, 200, 255], [30, 100, 104, 17, 0]] = 3000
+def star(sky=0.0, length=48):
+    image = np.full((length, length), sky, "float64")
+    image[length // 2, length // 2] += 3000
     return image
 
 
-def test_sign_is_kept(mode):
-    """Light gives no negative rate, and an output of zero still passes its cotangent on."""
+def poisson_cotangent(rate):
+    """The gradient of the log-likelihood, with a stray photon nine pixels from the centre."""
+    counts = np.random.default_rng(0).poisson(rate)
+    counts[len(rate) // 2, len(rate) // 2 + 9] += 1
+    return counts / np.where(counts, rate, 1) - 1
+
+
+def check_each_output(results, image, kernel, cotangent):
+    """A "same" blur and its gradients, each output to a millionth of its own terms' magnitudes."""
+
+    def by_scipy(x, k, g):
+        return [
+            scipy.signal.convolve2d(x, k, "same"),
+            scipy.signal.correlate2d(g, k, "same"),
+            scipy.signal.correlate2d(np.pad(g, len(k) // 2), x, "valid"),
+        ]
+
+    arrays = image, kernel, cotangent
+    sums, magnitudes = by_scipy(*arrays), by_scipy(*map(abs, arrays))
+    for result, expected, magnitude in zip(results, sums, magnitudes, strict=True):
+        np.testing.assert_array_less(abs(result - expected), 1e-6 * magnitude + 1e-300)
+
+
+def test_dark_image(mode):
+    """A rate far below an FFT's noise is right, and so are the likelihood's gradients."""
     x, k, g = pt.dmatrices("xkg")
     out = convolve2d(x, k, "same")
     fn = pytensor.function([x, k, g], [out, *pullback(out, [x, k], g)], mode=mode)
-    psf, cotangent = gaussian(), normal(256, 256)
-    for image, kernel in (stars(), psf), (stars() - 1, psf), (stars(), -psf):
-        value, for_image, for_kernel = fn(image, kernel, cotangent)
-        assert (value.min() >= 0) == (min(image.min(), kernel.min()) >= 0)
-        assert_like(value, scipy.signal.convolve2d(image, kernel, "same"))
-        assert_like(for_image, scipy.signal.correlate2d(cotangent, kernel, "same"))
-        expected = scipy.signal.correlate2d(np.pad(cotangent, 7), image, "valid")
-        np.testing.assert_allclose(for_kernel, expected, rtol=0, atol=1e-8)
+    psf = gaussian(21, 1)
+    for sky in 0, *10.0 ** np.arange(-14, 1):
+        image = star(sky)
+        cotangent = poisson_cotangent(scipy.signal.convolve2d(image, psf, "same"))
+        check_each_output(fn(image, psf, cotangent), image, psf, cotangent)
+    # No scale hides the noise, and an output of zero still passes its cotangent on
+    for image in star() * 1e-170, star() * 1e170, star() * 0, -star(), star() - 1:
+        cotangent = normal(48, 48)
+        check_each_output(fn(image, psf, cotangent), image, psf, cotangent)
 
 
 def test_rows_and_columns(mode):
@@ -205,6 +230,39 @@ def check_batch_of_blurs(mode, *options):
     expected = value[:0], images[:0], np.zeros_like(kernel)
     for result, empty in zip(fn(images[:0], kernel), expected, strict=True):
         assert_like(result, empty)
+
+
+def check_one_image_under_a_bank(mode, size, boundary):
+    """The padding keeps a batch axis's static length of 1, and so it broadcasts."""
+    x, k = pt.dmatrix(), pt.dtensor3()
+    out = convolve2d(x[None], k, size, boundary)
+    fn = pytensor.function([x, k], [out, pullback(out, x, out)], mode=mode)
+
+    def blur(image):
+        return np.array(
+            [scipy.signal.convolve2d(image, k, size, boundary) for k in bank]
+        )
+
+    (image, step), bank = normal(2, 5, 6), normal(4, 3, 3)
+    value, gradient = fn(image, bank)
+    assert_like(value, blur(image))
+    np.testing.assert_allclose(np.vdot(gradient, step), np.vdot(value, blur(step)))
+
+
+def blur_of_constant(mode, image, boundary, monkeypatch):
+    """A function of the kernel. No other may be compiled, as that waits for g++ or Numba."""
+    made, make = [], Function.__init__
+
+    def record(self, *args, **kwargs):
+        made.append(self)
+        make(self, *args, **kwargs)
+
+    monkeypatch.setattr(Function, "__init__", record)
+    k = pt.matrix(shape=(4, 3))
+    out = convolve2d(pt.exp(image), k, "same", boundary, fillvalue=2)
+    fn = pytensor.function([k], out, mode=mode)
+    assert made == [fn]
+    return fn
 
 
 def check_vectorize(mode, batched):

@@ -25,7 +25,7 @@ from pytensor.link.jax.dispatch.spatial.primitive import run_multilinear
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.signal.conv import Convolve2d, Surround
 from pytensor.tensor.signal.conv2d_methods import (
-    by_careful_fft,
+    by_checked_fft,
     by_fft,
     fft_pays,
     window,
@@ -73,11 +73,25 @@ def _tuned_layer(layer: Layer, *operands: Array) -> Array:
 _tuned = partial(_directly, _tuned_layer)
 
 
+def _extremes(x: Array) -> Any:
+    """The least and the greatest of each plane.
+
+    XLA (0.10 to 0.12) would share `min` and `max` among threads, which costs a small image's
+    FFT a fifth more time.
+    """
+
+    def merge(first: tuple, second: tuple) -> tuple:
+        return jnp.minimum(first[0], second[0]), jnp.maximum(first[1], second[1])
+
+    return lax.reduce((x, x), (jnp.inf, -jnp.inf), merge, (x.ndim - 2, x.ndim - 1))
+
+
 class Shortcut(NamedTuple):
     """The `Kernel` that takes an FFT, or lets a small ``a`` and a large ``b`` change places.
 
-    It keeps the result only if that is finite. In the primitive, `jax.grad` and `jax.vmap`
-    never see that test. Batch axes of length 1 broadcast.
+    It keeps an FFT only if that stands clear of its noise, and the exchange only if the result
+    is finite. In the primitive, `jax.grad` and `jax.vmap` never see that test. Batch axes of
+    length 1 broadcast.
     """
 
     full: bool
@@ -97,13 +111,14 @@ class Shortcut(NamedTuple):
     def compute(self, fusion: Fusion, *arrays: Array) -> Array:
         a, b = arrays
         if self.fft:
-            out = by_careful_fft(jnp, jnp.fft, a, b, self.full).astype(a.dtype)
+            out, are_clear = by_checked_fft(a, b, self.full, jnp, jnp.fft, _extremes)
+            is_right = are_clear.all()
+            otherwise = partial(self._replace(fft=False).apply, a, b)
         else:
             out = _tuned(self.full, b, a)
-        # The plain sum compiles sooner, but is slow for a batch and cannot shard it
-        is_plain = a.ndim == 2 or _area(a) < _area(b)
-        as_defined = partial(_plain if is_plain else _tuned, self.full, a, b)
-        return jnp.asarray(lax.cond(jnp.isfinite(out).all(), lambda: out, as_defined))
+            is_right = jnp.isfinite(out).all()
+            otherwise = partial(_plain, self.full, a, b)
+        return jnp.asarray(lax.cond(is_right, lambda: out.astype(a.dtype), otherwise))
 
     def result_type(self, *types: Any) -> Any:
         return jax.make_jaxpr(partial(self.compute, Fusion()))(*types).out_avals[0]

@@ -30,12 +30,14 @@ jitable(window)
 
 def _by_scipy(
     a: np.ndarray, b: np.ndarray, out: np.ndarray, full: bool, fft: bool
-) -> None:
+) -> bool:
+    """Write an FFT or SciPy's sum to ``out``, and say whether that can be kept."""
     with np.errstate(all="ignore"):
         if fft:
-            out[...] = methods.by_careful_fft(np, methods.scipy_fft, a, b, full)
-        else:
-            out[...] = methods.by_scipy(a, b, full, "direct", out.dtype)
+            out[...], is_clear = methods.by_checked_fft(a, b, full)
+            return bool(is_clear)
+        out[...] = methods.by_scipy(a, b, full, "direct", out.dtype)
+        return True
 
 
 @intrinsic
@@ -51,14 +53,17 @@ def _in_python(_: object, arguments: types.BaseTuple) -> tuple:
         )
         function = api.unserialize(api.serialize_object(_by_scipy))
         result = api.call(function, boxed)
+        is_true = builder.icmp_unsigned(
+            "==", result, api.get_c_object("_Py_TrueStruct")
+        )
         for reference in function, boxed, result:
             api.decref(reference)
         api.gil_release(gil)
         with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
             context.call_conv.return_exc(builder)
-        return context.get_dummy_value()
+        return is_true
 
-    return types.none(arguments), emit
+    return types.boolean(arguments), emit
 
 
 @inline
@@ -74,8 +79,7 @@ def _convolve(
     a: np.ndarray, b: np.ndarray, out: np.ndarray, full: bool, auto: bool
 ) -> None:
     if auto and fft_pays(a.shape, b.shape, out.shape):
-        _in_python((a, b, out, full, True))
-        if _is_finite(out):
+        if _in_python((a, b, out, full, True)):
             return
     # Vectors run along the rows, so a matrix of short rows is better transposed
     if max(a.shape[1], b.shape[1]) < min(16, max(a.shape[0], b.shape[0])):
