@@ -7,13 +7,13 @@ from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.pad import Pad
 from pytensor.tensor.rewriting.ofg import inline_ofg_node
-from pytensor.tensor.signal.conv import Surround, _surround
+from pytensor.tensor.signal.conv import Surround, surround
 
 
 @node_rewriter([Surround])
 def keep_surround_whole(fgraph: FunctionGraph, node: Apply) -> list | None:
     """Inlined, it would write to a new array, which is not sharded as the image is."""
-    return [_surround(*node.inputs, inline=False)] if node.op.is_inline else None
+    return [surround(*node.inputs, inline=False)] if node.op.is_inline else None
 
 
 @node_rewriter([Pad])

@@ -109,24 +109,42 @@ def output_range(axis: ConvAxis, tap: int) -> tuple[int, int]:
     return steps_inside(start, axis.stride, axis.output_length, axis.input_length)
 
 
-def trim(axis: ConvAxis) -> tuple[ConvAxis, tuple] | None:
+class Margins(NamedTuple):
+    """How many entries there are at the start of an axis, and at its end."""
+
+    before: int
+    after: int
+
+
+class Trim(NamedTuple):
+    """What is left of an axis, and the margins of each array that are in no product."""
+
+    kept: ConvAxis
+    #: For `IMAGE`, `KERNEL` and `OUTPUT`
+    idle: dict[int, Margins]
+
+
+def trim(axis: ConvAxis) -> Trim | None:
     """Drop the pixels, taps and outputs at either end that are in no product.
 
-    Gives what is left and how many were dropped from each array, or `None` if nothing is left.
-    Then no padding is negative, nor does it become so in any transpose.
+    Then no padding is negative, nor does it become so in any transpose. Gives `None` if
+    nothing is left.
     """
     taps = [tap for tap in range(axis.taps) if range(*output_range(axis, tap))]
     if not taps:
         return None
-    (start, _), (_, stop) = output_range(axis, taps[-1]), output_range(axis, taps[0])
-    idle_taps = taps[0], axis.taps - 1 - taps[-1]
-    idle_outputs = start, axis.output_length - stop
-    before, after = (
-        padding - idle_taps[side] * axis.dilation - idle_outputs[side] * axis.stride
-        for side, padding in enumerate((axis.before, axis.after))
-    )
-    idle_pixels = max(-before, 0), max(-after, 0)
-    trimmed = ConvAxis(
+    # The last tap is the first to reach the image, and the first is the last to leave it
+    start, _ = output_range(axis, taps[-1])
+    _, stop = output_range(axis, taps[0])
+    idle_taps = Margins(taps[0], axis.taps - 1 - taps[-1])
+    idle_outputs = Margins(start, axis.output_length - stop)
+    # The padding that the rest reads. Where that is negative, it skips pixels.
+    before = axis.before - idle_taps.before * axis.dilation
+    before -= idle_outputs.before * axis.stride
+    after = axis.after - idle_taps.after * axis.dilation
+    after -= idle_outputs.after * axis.stride
+    idle_pixels = Margins(max(-before, 0), max(-after, 0))
+    kept = ConvAxis(
         input_length=axis.input_length - sum(idle_pixels),
         output_length=stop - start,
         taps=axis.taps - sum(idle_taps),
@@ -135,7 +153,7 @@ def trim(axis: ConvAxis) -> tuple[ConvAxis, tuple] | None:
         before=max(before, 0),
         after=max(after, 0),
     )
-    return trimmed, (idle_pixels, idle_taps, idle_outputs)
+    return Trim(kept, {IMAGE: idle_pixels, KERNEL: idle_taps, OUTPUT: idle_outputs})
 
 
 def is_identity(axis: ConvAxis) -> bool:

@@ -125,7 +125,7 @@ def layer_of(name):
     (x, kernel, _), groups = node.inputs, shape[1] // kernel_shape[1]
     shapes = node.op.checked_shapes(x.type.shape, kernel.type.shape, groups)
     layer = node.op.layer(shapes, groups)
-    return layer._replace(rows=trim(layer.rows)[0], cols=trim(layer.cols)[0])
+    return layer._replace(rows=trim(layer.rows).kept, cols=trim(layer.cols).kept)
 
 
 @pytest.mark.parametrize("name", LAYERS)

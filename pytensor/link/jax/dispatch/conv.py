@@ -122,6 +122,17 @@ def convolve(
     return weights_gradient(output, geometry.shapes(layer, 1)[KERNEL], first, second)
 
 
+def _zeros(result: int, layer: Layer, first: Array) -> Array:
+    """The result of a layer that reads only padding, with the batch of its first operand."""
+    zeros = jnp.zeros(geometry.shapes(layer, 1)[result], first.dtype)
+    if result == KERNEL:
+        return zeros
+    # A zero for each image is sharded as the batch is, if it seems to depend on it.
+    # The barrier hides from XLA that it does not.
+    never = lax.optimization_barrier(False)
+    return zeros + jnp.where(never, first[:, :1, :1, :1], 0)
+
+
 def trimmed(result: int, convolve: Callable, layer: Layer, *operands: Array) -> Array:
     """``convolve`` only what `geometry.trim` leaves, amid zeros.
 
@@ -129,22 +140,23 @@ def trimmed(result: int, convolve: Callable, layer: Layer, *operands: Array) -> 
     """
     rows, cols = geometry.trim(layer.rows), geometry.trim(layer.cols)
     if rows is None or cols is None:
-        zeros = jnp.zeros(geometry.shapes(layer, 1)[result], operands[0].dtype)
-        never = lax.optimization_barrier(False)  # To stay sharded
-        batch = jnp.where(never, operands[0][:, :1, :1, :1], 0)
-        return zeros if result == KERNEL else zeros + batch
+        return _zeros(result, layer, operands[0])
 
-    def idle(role: int) -> list[tuple[int, int]]:
-        size = [dropped[role] for _, dropped in (rows, cols)]
-        is_last = layer.channels_last and role != KERNEL
-        return [(0, 0), *size, (0, 0)] if is_last else [(0, 0), (0, 0), *size]
+    def margins(role: int) -> dict[int, geometry.Margins]:
+        """What is idle in one of the three arrays, by the axes of its height and width."""
+        names = "OIHW" if role == KERNEL else layout(layer)
+        return {names.index("H"): rows.idle[role], names.index("W"): cols.idle[role]}
 
     def crop(role: int, x: Array) -> Array:
-        return x[tuple(slice(i or None, -j or None) for i, j in idle(role))]
+        index = [slice(None)] * x.ndim
+        for axis, idle in margins(role).items():
+            index[axis] = slice(idle.before, x.shape[axis] - idle.after)
+        return x[tuple(index)]
 
     cropped = map(crop, OPERANDS[result], operands)
-    inner = convolve(layer._replace(rows=rows[0], cols=cols[0]), *cropped)
-    return jnp.pad(inner, idle(result))
+    inner = convolve(layer._replace(rows=rows.kept, cols=cols.kept), *cropped)
+    widths = [margins(result).get(axis, (0, 0)) for axis in range(inner.ndim)]
+    return jnp.pad(inner, widths)
 
 
 @jax_funcify.register(BaseConv)

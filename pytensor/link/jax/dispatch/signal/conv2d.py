@@ -33,6 +33,11 @@ from pytensor.tensor.signal.conv2d_methods import (
 from pytensor.tensor.spatial.conv_geometry import KERNEL, OUTPUT, ConvAxis, Layer
 
 
+# One image takes an FFT for each of up to so many kernels, or for any number so large
+FEW_KERNELS = 8
+LARGE_KERNEL_AREA = 32 * 32
+
+
 def _area(x: Array) -> int:
     return prod(x.shape[-2:])
 
@@ -121,12 +126,17 @@ class Shortcut(NamedTuple):
         return jnp.asarray(lax.cond(is_right, lambda: out.astype(a.dtype), otherwise))
 
     def result_type(self, *types: Any) -> Any:
-        return jax.make_jaxpr(partial(self.compute, Fusion()))(*types).out_avals[0]
+        # Tracing also tells how the result is sharded
+        traced = jax.make_jaxpr(partial(self.compute, Fusion()))(*types)
+        return traced.out_avals[0]
 
     def pull_back(self, position: int, cotangent: Array, *arrays: Any) -> Array:
         shape, other = arrays[position].aval.shape, arrays[1 - position]
-        kernel = self._replace(full=not self.full and position == 0)
-        gradients = kernel.apply(cotangent, jnp.flip(other, (-2, -1)))
+        # Only the image of a "valid" convolution is larger than the cotangent
+        is_full = not self.full and position == 0
+        gradients = self._replace(full=is_full).apply(
+            cotangent, jnp.flip(other, (-2, -1))
+        )
         broadcast = [axis for axis, n in enumerate(shape[:-2]) if n == 1]
         return gradients.sum(broadcast, keepdims=True)
 
@@ -136,9 +146,13 @@ class Shortcut(NamedTuple):
             for x, dim in zip(arrays, dims, strict=True)
         )
         # One image under many small kernels is a matrix product, which beats their FFTs
-        is_product = dims[_area(a) < _area(b)] is None and axis.size not in range(9)
-        fft = self.fft and not (is_product and min(_area(a), _area(b)) < 32**2)
-        return self._replace(fft=fft).apply(a, b)
+        a_dim, b_dim = dims
+        image_dim = b_dim if _area(a) < _area(b) else a_dim
+        # A length that `jax.export` leaves symbolic counts as many
+        are_many = not is_known(axis.size) or axis.size > FEW_KERNELS
+        are_small = min(_area(a), _area(b)) < LARGE_KERNEL_AREA
+        is_product = image_dim is None and are_many and are_small
+        return self._replace(fft=self.fft and not is_product).apply(a, b)
 
 
 @register_tuning(Convolve2d)

@@ -56,19 +56,35 @@ def _dense_suits_products(layer: Layer, most_taps: int) -> bool:
     return is_small and layer.outputs >= 4 and not layer.channels_last
 
 
+def _is_one_product(layer: Layer) -> bool:
+    """Whether XLA makes a 1x1 layer a product of matrices, or an elementwise one that it fuses."""
+    if tap_count(layer) > 1:
+        return False
+    if _is_depthwise(layer):
+        keeps_each_pixel = is_identity(layer.rows) and is_identity(layer.cols)
+        return layer.channels_last or keeps_each_pixel
+    return layer.channels_last and layer.groups == 1
+
+
+def _interleaves_slowly(layer: Layer) -> bool:
+    """Whether interleaving the phases can cost more than XLA's products with zeros."""
+    has_short_vectors = layer.channels_last and layer.channels <= FEW_CHANNELS
+    # XLA (0.12) is slow at a few phases in a row, unless they number a power of two
+    is_power_of_two = layer.cols.stride.bit_count() == 1
+    return has_short_vectors or (layer.cols.stride < 16 and not is_power_of_two)
+
+
 def _for_output(layer: Layer) -> str:
     made, taps, area = (
         layer.outputs // layer.groups,
         tap_count(layer),
         output_area(layer),
     )
-    if _is_depthwise(layer) and is_identity(layer.rows) and is_identity(layer.cols):
-        return "lax"  # Which fuses it
-    if layer.channels_last:
-        # XLA's own is then one product, and the others would transpose what they never read
-        is_product = taps == 1 and (layer.groups == 1 or _is_depthwise(layer))
-        if is_product or 4 * taps * area < input_area(layer):
-            return "lax"
+    if _is_one_product(layer):
+        return "lax"
+    # The others would transpose what they never read
+    if layer.channels_last and 4 * taps * area < input_area(layer):
+        return "lax"
     if taps == 1 and not _is_depthwise(layer):
         return "products"
     if _suits_elementwise(layer):
@@ -84,12 +100,9 @@ def _for_output(layer: Layer) -> str:
 
 def _for_image(layer: Layer) -> str:
     axes = layer.rows, layer.cols
-    # Such short vectors cost more to interleave than XLA's products with zeros
-    is_thin = layer.channels_last and layer.channels <= FEW_CHANNELS
-    # So do a few phases in a row, unless they number a power of two (0.12)
-    is_thin |= layer.cols.stride < 16 and layer.cols.stride.bit_count() > 1
     is_strided = any(a.stride > 1 for a in axes)
-    if is_thin and is_strided and layer.groups == 1 and 1 < layer.outputs <= 32:
+    is_small_and_dense = layer.groups == 1 and 1 < layer.outputs <= 32
+    if is_strided and is_small_and_dense and _interleaves_slowly(layer):
         return "lax"
     # No two phases are alike with both a stride and a dilation
     if any(a.stride > 1 and a.dilation > 1 for a in axes):

@@ -66,14 +66,17 @@ def kernel_gradient(fusion: Fusion, layer: Layer, x: Array, g: Array) -> Array:
 
     XLA (0.10 to 0.12) stores what it reduces, or else reduces it slowly. So the rows of the
     product are first folded onto each other, in a pass that stores only the result.
+
+    A sharded batch is summed last, or the devices would wait for each other at each tap.
+    Until then each image has a gradient of its own. On one CPU, ``images`` below is 1.
     """
     shifts = Shifts(layer, MAX_GROWTH)
     source = shifts.source(x)
     (height, width), length = spatial_axes(layer), layer.rows.output_length
     fold = max(length // FOLDS, 1)
     folded_length = length - length % fold
-    # A sharded batch is summed last, or the devices would wait for each other at each tap
-    summed = (0, height, width) if isinstance(fusion, OneCPUFusion) else (height, width)
+    may_be_sharded = not isinstance(fusion, OneCPUFusion)
+    summed = (height, width) if may_be_sharded else (0, height, width)
 
     def of_tap(taps: Taps) -> Array:
         def products(source: Array, g: Array, start: int, stop: int) -> Array:
@@ -87,6 +90,9 @@ def kernel_gradient(fusion: Fusion, layer: Layer, x: Array, g: Array) -> Array:
         total = fusion.one_pass(folded, source, g).sum(summed)
         if folded_length < length:
             total += products(source, g, folded_length, length).sum(summed)
-        return jnp.atleast_2d(total).T[None]
+        by_image = jnp.atleast_2d(total)  # (images, channels)
+        # As (1 tap, channels, images). A group has one channel, so the images take that axis.
+        return by_image.T[None]
 
-    return join_blocks(layer, 1, of_tap).sum(1, keepdims=True)
+    gradients = join_blocks(layer, 1, of_tap)  # (channels, images, height, width)
+    return gradients.sum(1, keepdims=True)

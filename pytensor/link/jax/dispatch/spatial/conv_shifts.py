@@ -118,8 +118,9 @@ def _blocks(layer: Layer, most: int) -> list[np.ndarray]:
     """A matrix whose rows are equal blocks of taps, and perhaps another for the rest."""
     taps = np.arange(tap_count(layer), dtype="int32")
     most = min(max(most, 1), len(taps))
-    # Both are compiled, so the rest should be small
-    size = min(range(most, 3 * most // 4, -1), key=lambda n: len(taps) % n)
+    # The rest is compiled too, so a block may be a quarter smaller if that leaves fewer over
+    sizes = range(most, 3 * most // 4, -1)
+    size = min(sizes, key=lambda size: len(taps) % size)
     equal, rest = np.split(taps, [len(taps) - len(taps) % size])
     return [blocks for blocks in (equal.reshape(-1, size), rest[None]) if blocks.size]
 

@@ -138,17 +138,32 @@ class Convolution(NamedTuple):
         return run(self._replace(result=roles[position]), *operands)
 
     def map(self, axis: Any, arrays: tuple, dims: tuple) -> Array:
-        if None not in dims and not is_dilated(self.layer):
-            mapped = (jnp.moveaxis(x, dim, 0) for x, dim in zip(arrays, dims))
-            return run(self._replace(maps=self.maps + 1), *mapped)
-        # JAX makes a batch of kernels one wider kernel, which XLA is good at
-        if self.result == KERNEL or dims[1] is not None:
-            return jnp.asarray(jax.vmap(self._mapped(conv.convolve), dims)(*arrays))
-        # The axis joins the batch, which a gradient then sums over
+        """What is fastest depends on which of the two operands have the new axis."""
+        first_is_mapped, second_is_mapped = (dim is not None for dim in dims)
+        shares_kernel = self.result != KERNEL and not second_is_mapped
+        if shares_kernel:
+            return self._as_one_batch(arrays, dims[0])
+        # Mapped, a dense layer becomes a grouped one. If that is dilated, XLA can take twice
+        # as long unless its padding is written out, which only the plain kernel always does.
+        if first_is_mapped and second_is_mapped and not is_dilated(self.layer):
+            return self._pair_by_pair(arrays, dims)
+        return self._plainly(arrays, dims)
+
+    def _as_one_batch(self, arrays: tuple, dim: int) -> Array:
+        """Under one kernel, the axis joins the batch, which a gradient then sums over."""
         at, (x, kernel) = self.maps, arrays
-        x = jnp.moveaxis(x, dims[0], at)
+        x = jnp.moveaxis(x, dim, at)
         out = run(self, lax.collapse(x, at, at + 2), kernel)
         return jnp.moveaxis(out.reshape(*x.shape[: at + 2], *out.shape[-3:]), at, 0)
+
+    def _pair_by_pair(self, arrays: tuple, dims: tuple) -> Array:
+        """Map the tuned kernel over both operands."""
+        mapped = (jnp.moveaxis(x, dim, 0) for x, dim in zip(arrays, dims, strict=True))
+        return run(self._replace(maps=self.maps + 1), *mapped)
+
+    def _plainly(self, arrays: tuple, dims: tuple) -> Array:
+        """Map the plain kernel. JAX makes many kernels one wider one, which XLA is good at."""
+        return jnp.asarray(jax.vmap(self._mapped(conv.convolve), dims)(*arrays))
 
 
 def convolve(result: int, layer: Layer, *operands: Array) -> Array:

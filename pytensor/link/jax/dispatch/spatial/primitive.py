@@ -56,9 +56,12 @@ def run_multilinear(kernel: Kernel, *arrays: Array) -> Array:
     Under `jax.shard_map`, JAX sums a gradient over the devices at the place where its array
     begins to vary by device. That cannot be in the primitive, so here each varies as all do.
     """
-    # From their types, since an array that is being transposed cannot be read
-    zero = reduce(jnp.add, (ad.zeros_like_aval(jax.typeof(x)).sum() for x in arrays))
-    result: Array = _jitted(kernel, *(jnp.where(np.False_, zero, x) for x in arrays))
+    # Made from their types, since an array that is being transposed cannot be read
+    zeros = (ad.zeros_like_aval(jax.typeof(x)).sum() for x in arrays)
+    varying_zero = reduce(jnp.add, zeros)
+    # Each keeps its values, and now varies wherever that zero does
+    varying = (jnp.where(np.False_, varying_zero, x) for x in arrays)
+    result: Array = _jitted(kernel, *varying)
     return result
 
 
