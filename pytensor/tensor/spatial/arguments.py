@@ -26,7 +26,8 @@ PaddingLike = int | str | Sequence[int | Sequence[int]]
 _STATIC_LENGTH = "Pass a Python integer. Static lengths are in x.type.shape."
 _INSTEAD_OF_SYMBOLIC = {
     "ws": "For a window as long as the axis, pass ws=None. For a given number of "
-    "windows, use resize_2d(x, size=..., mode='area').",
+    "windows, use resize_2d(x, size=..., mode='area'). To keep a total, as a sum does, "
+    "use mode='conservative' and multiply by the input's area over the output's.",
     "padding": f"{_STATIC_LENGTH} To keep the size for any window, pass padding='same'.",
 }
 _FORMS_OF_PADDING = ". Write (height, width), or ((top, bottom), (left, right))."

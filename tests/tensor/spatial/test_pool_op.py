@@ -232,6 +232,7 @@ def test_exported_from_tensor():
         (dict(ws=pt.iscalar("k")), TypeError, "ws must .* got k.*ws=None"),
         (dict(ws=pt.tensor4().shape[-2:]), TypeError, "ws=None"),
         (dict(ws=(2, pt.iscalar("k"))), TypeError, "ws=None"),
+        (dict(ws=pt.iscalar("k"), mode="sum"), TypeError, "total.*'conservative'"),
         (dict(ws=7, padding=1), ValueError, "ws=7 is larger .* length 6"),
         (dict(ws=6, stride=2, ceil_mode=True), ValueError, "ws=6 .* length 4"),
         (dict(mode="min"), NotImplementedError, "mode .* got 'min'"),
