@@ -67,6 +67,19 @@ def pull_requests(root: Path) -> dict[str, dict[Path, list[str]]]:
     return result
 
 
+def undo(patch: Path, tree: Path, ours: list[str]) -> None:
+    """Take a patch's edits out of our own files."""
+    only_ours = (f"--include={path}" for path in ours)
+    try:
+        git(tree, "apply", "--reverse", *only_ours, str(patch.resolve()))
+    except SeriesError as error:
+        raise SeriesError(
+            f"patches/{patch.name} quotes lines of one of our files that have changed.\n"
+            f"{error}\nMake the same edit to those lines in the patch: see "
+            '"Editing a line that a patch quotes" in doc/fork/build.md.'
+        ) from error
+
+
 def new_files(root: Path) -> dict[Path, str]:
     """For each patch, the diff that adds its files as they are before later patches edit them."""
     series = {
@@ -82,8 +95,7 @@ def new_files(root: Path) -> dict[Path, str]:
             shutil.copy(root / path, tree / path)
         for patch in reversed(series):
             if "diff --git " in patch.read_text("utf-8"):
-                only_ours = (f"--include={path}" for path in ours)
-                git(tree, "apply", "--reverse", *only_ours, str(patch.resolve()))
+                undo(patch, tree, ours)
         return {
             patch: "".join(git(tree, "diff", *options, path, ok=(1,)) for path in files)
             for patch, files in series.items()

@@ -388,7 +388,8 @@ def test_patch_may_edit_our_own_file(series, upstream, tmp_path):
         assert (upstream / "pytensor/new.py").read_text() == f"d = {value}\n"
 
     write(series, {"pytensor/new.py": "d = 6\n"})
-    with pytest.raises(SeriesError, match=r"new.py: patch does not apply"):
+    remedy = r"(?s)03-c.patch .*new.py: patch does not apply.*Make the same edit"
+    with pytest.raises(SeriesError, match=remedy):
         export(series, tmp_path / "out")
 
 
