@@ -410,3 +410,19 @@ def test_lengths_need_no_recent_jax(monkeypatch):
     for name in ("export", "tree"):
         monkeypatch.delattr(jax, name, raising=False)
     assert len(fn(DATA)) == 6
+
+
+def test_size_from_shared_variables():
+    """A vector is refused with advice, and what it advises follows a new value."""
+    x, sizes = pt.matrix(), np.array([12, 16])
+    out = pt.resize_2d(x, size=pytensor.shared(sizes, shape=(2,)))
+    with pytest.raises(NotImplementedError, match="two integer scalars"):
+        out.eval({x: DATA}, mode="JAX")
+
+    height, width, other = map(pytensor.shared, [*sizes, np.zeros(sizes)])
+    outputs = [pt.resize_2d(x, size=size) for size in [(height, width), other.shape]]
+    fn = pytensor.function([x], outputs, mode="JAX")
+    assert [y.shape for y in fn(DATA)] == [(12, 16), (12, 16)]
+    height.set_value(3)
+    other.set_value(np.zeros((2, 7)))
+    assert [y.shape for y in fn(DATA)] == [(3, 16), (2, 7)]

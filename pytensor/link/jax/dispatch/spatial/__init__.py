@@ -32,7 +32,8 @@ def concrete(lengths: Sequence, name: str = "size") -> list:
     except jax.errors.TracerArrayConversionError as error:
         raise NotImplementedError(
             f"JAX needs {name} before it runs, so it cannot depend on the values in an "
-            "array. If it comes from a shape, make that static with specify_shape."
+            "array, even a shared one. Use two integer scalars or another array's shape. "
+            "If it is a shape already, make that static with specify_shape."
         ) from error
 
 
