@@ -43,10 +43,19 @@ class Ratios(NamedTuple):
         return self.time <= 1.5 and self.memory <= 1 and self.compile <= 1
 
 
+def _may_take_fft(case: Layer | Nesting) -> bool:
+    layer = case.layer if isinstance(case, Nesting) else case
+    return isinstance(layer, Blur) and layer.may_take_fft()
+
+
 def allowed_scratch(case: Layer | Nesting, plain: int) -> int:
     nesting = case if isinstance(case, Nesting) else Nesting(case, ())
-    by_fft = isinstance(nesting.layer, Blur) and nesting.layer.may_take_fft()
-    return max((12 if by_fft else 4) * nesting.nbytes(), plain)
+    return max((12 if _may_take_fft(case) else 4) * nesting.nbytes(), plain)
+
+
+def allowed_seconds(case: Layer | Nesting, plain: float) -> float:
+    """For compiling. An FFT also compiles the sum that it falls back on."""
+    return 3 * plain + (6 if _may_take_fft(case) else 3)
 
 
 def data(layer: Layer) -> list[np.ndarray]:
@@ -195,7 +204,7 @@ def measure(layer: Layer | Nesting, backend: str, rounds: int) -> dict[str, Rati
         return Ratios(
             median(ratios),
             ours.scratch / allowed_scratch(layer, theirs.scratch),
-            ours.compile / (3 * theirs.compile + 3),
+            ours.compile / allowed_seconds(layer, theirs.compile),
         )
 
     return {way: compare(tuned[way], plain[way]) for way in tuned}
