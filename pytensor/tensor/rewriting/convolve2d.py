@@ -5,6 +5,7 @@ from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.basic import as_tensor_variable
 from pytensor.tensor.pad import Pad
 from pytensor.tensor.rewriting.ofg import inline_ofg_node
 from pytensor.tensor.signal.conv import Surround, surround
@@ -13,7 +14,10 @@ from pytensor.tensor.signal.conv import Surround, surround
 @node_rewriter([Surround])
 def keep_surround_whole(fgraph: FunctionGraph, node: Apply) -> list | None:
     """Inlined, it would write to a new array, which is not sharded as the image is."""
-    return [surround(*node.inputs, inline=False)] if node.op.is_inline else None
+    if not node.op.is_inline:
+        return None
+    image, widths, fill = map(as_tensor_variable, node.inputs)
+    return [surround(image, widths, fill, inline=False)]
 
 
 @node_rewriter([Pad])
