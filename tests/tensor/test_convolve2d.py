@@ -125,6 +125,7 @@ def test_one_image_under_a_bank(mode, size, boundary):
 
 
 @pytest.mark.parametrize("batched", [0, 1], ids=["images", "kernels"])
+@pytensor.config.change_flags(mode="FAST_COMPILE")  # For the padding's inner graph too
 def test_vectorize(mode, batched):
     """Each member of a batch gets its own value and gradients."""
     check_vectorize(mode, batched)
