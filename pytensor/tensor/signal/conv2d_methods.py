@@ -91,7 +91,7 @@ def _all_are_clear(out: Array, floor: Array) -> Array:
 
 
 def _signed_are_clear(out: Array, floor: Array, edge: list[int]) -> Array:
-    """Whether no region is dark, in a result of either sign such as a gradient.
+    """Whether no two neighbours in a row are dark, in a result of either sign such as a gradient.
 
     Two kinds of output are small in the brightest scene. Those in the ``edge`` hold only the
     tails of a kernel. And the terms of one may happen to cancel, but not its neighbour's too.
@@ -161,6 +161,7 @@ def by_scipy(
                 out, is_clear = by_checked_fft(a, b, full)
             if is_clear:
                 return np.ascontiguousarray(out, dtype)
+        # Finite inputs may change places, and this order is faster
         if a.size < b.size:
             a, b = b, a
     return np.asarray(scipy_signal.convolve2d(a, b, mode), dtype)

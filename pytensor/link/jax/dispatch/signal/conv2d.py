@@ -33,7 +33,8 @@ from pytensor.tensor.signal.conv2d_methods import (
 from pytensor.tensor.spatial.conv_geometry import KERNEL, OUTPUT, ConvAxis, Layer
 
 
-# One image takes an FFT for each of up to so many kernels, or for any number so large
+# Under many small kernels, one image is a matrix product. That takes more than
+# `FEW_KERNELS` of them, each of fewer than `LARGE_KERNEL_AREA` taps.
 FEW_KERNELS = 8
 LARGE_KERNEL_AREA = 32 * 32
 
