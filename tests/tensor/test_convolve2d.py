@@ -75,20 +75,22 @@ def test_a_sky_keeps_all_three_ffts(sky, kept):
 
 
 def test_cancelling_terms_keep_the_fft():
-    """Of many outputs of either sign, some are near zero by chance. Two in a row are dark."""
+    """Of many outputs of either sign, some are near zero by chance. Two neighbours are dark."""
     image, identity = normal(64, 64), np.pad([[1.0]], 10)
     image[30, 30] = 0
     assert keeps_fft(image, identity, False)
     assert not keeps_fft(abs(image), identity, False)
     image[30, 31] = 0
     assert not keeps_fft(image, identity, False)
+    assert not keeps_fft(image.T, identity, False)
     assert not keeps_fft(image[30:31].T, identity[:, 10:11], False)
 
 
 def test_bright_pixel_outside_the_result(mode):
     """No output shows how large the noise is. In "full", the kernel's tails are outputs too."""
     image, psf = np.ones((128, 128)), gaussian(21, 1)
-    for size, image[0, 0] in ("valid", 1e15), ("full", 1):
+    for size, corner in ("valid", 1e15), ("full", 1):
+        image[0, 0] = corner
         expected = scipy.signal.convolve2d(image, psf, size)
         result = convolve2d(image, psf, size).eval(mode=mode)
         np.testing.assert_allclose(result, expected, rtol=1e-6)

@@ -91,7 +91,7 @@ def _all_are_clear(out: Array, floor: Array) -> Array:
 
 
 def _signed_are_clear(out: Array, floor: Array, edge: list[int]) -> Array:
-    """Whether no two neighbours in a row are dark, in a result of either sign such as a gradient.
+    """Whether no two neighbours are dark, in a result with negative values such as a gradient.
 
     Two kinds of output are small in the brightest scene. Those in the ``edge`` hold only the
     tails of a kernel. And the terms of one may happen to cancel, but not its neighbour's too.
@@ -99,9 +99,13 @@ def _signed_are_clear(out: Array, floor: Array, edge: list[int]) -> Array:
     (top, left), (height, width) = edge, out.shape[-2:]
     middle = out[..., top : height - top, left : width - left]
     is_clear = abs(middle) > floor[..., None, None]
-    if width == 1:
-        is_clear = is_clear.swapaxes(*PLANE)
-    return (is_clear[..., 1:] | is_clear[..., :-1]).all(PLANE)
+    if 1 in is_clear.shape[-2:]:  # A single row or column is judged strictly
+        return is_clear.all(PLANE)
+    # Two dark neighbours lie on both diagonals of a 2x2 square. Testing the rows and the
+    # columns apart would cost XLA (0.12) a fifth more time on a small image.
+    falling = is_clear[..., :-1, :-1] & is_clear[..., 1:, 1:]
+    rising = is_clear[..., 1:, :-1] & is_clear[..., :-1, 1:]
+    return (falling | rising).all(PLANE)
 
 
 def by_checked_fft(
@@ -114,7 +118,9 @@ def by_checked_fft(
 ) -> tuple[Array, Array]:
     """The convolution in float64, and for each plane whether that stands clear of the noise.
 
-    Where neither input has a negative value, every output must. What is not finite never does.
+    Every output must, unless some value is clearly negative, which takes a negative input.
+    What is not finite never does. NumPy passes one plane, and JAX a batch with its own
+    ``xp``, ``fft`` and ``extremes``.
     """
     wide = np.promote_types(a.dtype, "float64")
     circular, index = _circular(fft, xp.asarray(a, wide), xp.asarray(b, wide), full)

@@ -187,6 +187,12 @@ def test_dark_image(mode):
     for image in star() * 1e-170, star() * 1e170, star() * 0, -star(), star() - 1:
         cotangent = normal(48, 48)
         check_each_output(fn(image, psf, cotangent), image, psf, cotangent)
+    # Beside an edge, just one column or one row of the kernel's gradient is dark
+    beside_edge, psf = np.roll(star(1e-12), 14, axis=1), gaussian(21, 4)
+    for image in beside_edge, beside_edge.T.copy():
+        rate = scipy.signal.convolve2d(image, psf, "same")
+        cotangent = np.random.default_rng(0).poisson(rate) / rate - 1
+        check_each_output(fn(image, psf, cotangent), image, psf, cotangent)
 
 
 def test_rows_and_columns(mode):
