@@ -36,6 +36,15 @@ def test_unknown_word_is_refused(name):
         convolve2d(np.ones((8, 8)), np.ones((3, 3)), **arguments)
 
 
+@pytest.mark.parametrize("boundary", ["fill", "wrap"])
+def test_vector_is_refused(boundary):
+    """The message names the argument, whatever padding would have come first."""
+    with pytest.raises(ValueError, match="in1 must have at least two axes, got 1"):
+        convolve2d(pt.vector(), pt.matrix(), "same", boundary)
+    with pytest.raises(ValueError, match="in2 must have at least two axes, got 1"):
+        convolve2d(pt.matrix(), pt.vector(), "same", boundary)
+
+
 def test_no_sum_is_thrown_away(monkeypatch):
     """A kernel of NaN costs one direct sum, and no other."""
     signal = Mock(wraps=scipy.signal)
