@@ -162,6 +162,13 @@ def test_constant_image(boundary, monkeypatch):
     assert_like(fn(kernel), expected)
 
 
+def test_pad_of_an_empty_constant():
+    """It stays whole, so that JAX's error names the cause. Folding it would fail first."""
+    mode = Mode("jax", None).including("inline_pad_of_constant")
+    with pytest.raises(ValueError, match="empty axis"):
+        pt.pad(np.zeros((0, 2)), 1, "wrap").eval(mode=mode)
+
+
 def test_float16():
     """An FFT takes no such dtype, so the sum is taken in float32."""
     check_dtypes("JAX", [("float16", "float16", 1)])
