@@ -229,10 +229,14 @@ def test_kernels_confine_nan():
     check_non_finite_pixels("JAX", FIRST)
 
 
-def scratch_bytes(inputs, outputs):
+def executable(inputs, outputs):
     fn = pytensor.function(inputs, outputs, mode="JAX")
     specs = (jax.ShapeDtypeStruct(v.type.shape, v.dtype) for v in inputs)
-    return fn.vm.jit_fn.lower(*specs).compile().memory_analysis().temp_size_in_bytes
+    return fn.vm.jit_fn.lower(*specs).compile()
+
+
+def scratch_bytes(inputs, outputs):
+    return executable(inputs, outputs).memory_analysis().temp_size_in_bytes
 
 
 @pytest.mark.parametrize("axes", LAYOUTS)
@@ -281,6 +285,18 @@ def test_phases_share_the_cotangent(shape, kernel_shape, axes, arguments):
     (x, kernel, _), g = node.inputs, node.out.type()
     scratch = scratch_bytes([kernel, g], pullback(node.out, x, g))
     assert scratch <= 4 * 4 * prod(g.type.shape)
+
+
+@pytest.mark.parametrize("padding", [1, "same"])
+@pytest.mark.parametrize("stride", [2, 3])
+def test_a_depthwise_phase_of_one_tap_is_a_product(stride, padding):
+    """With any padding beside it, XLA would keep its own slow grouped convolution."""
+    node, *_ = static_nodes(
+        (2, 16, 12, 12), (16, 1, 3, 3), LAST, stride=stride, padding=padding
+    )
+    (x, kernel, _), g = node.inputs, node.out.type()
+    program = executable([kernel, g], pullback(node.out, x, g)).as_text()
+    assert " convolution(" not in program
 
 
 @pytest.mark.parametrize("kind", ["grouped", "depthwise"])
