@@ -287,6 +287,14 @@ def test_phases_share_the_cotangent(shape, kernel_shape, axes, arguments):
     assert scratch <= 4 * 4 * prod(g.type.shape)
 
 
+def test_a_wide_phase_is_not_copied():
+    """The image has far more channels than the cotangent, so its gradient is never cropped."""
+    node, *_ = static_nodes((2, 64, 32, 32), (4, 64, 2, 2), LAST, **SAME)
+    (x, kernel, _), g = node.inputs, node.out.type()
+    scratch = scratch_bytes([kernel, g], pullback(node.out, x, g))
+    assert scratch < 4 * prod(x.type.shape)
+
+
 @pytest.mark.parametrize("padding", [1, "same"])
 @pytest.mark.parametrize("stride", [2, 3])
 def test_a_depthwise_phase_of_one_tap_is_a_product(stride, padding):

@@ -25,7 +25,7 @@ FEW_CHANNELS = 4
 VECTOR = 8
 
 
-def is_depthwise(layer: Layer) -> bool:
+def _is_depthwise(layer: Layer) -> bool:
     return layer.channels == layer.outputs == layer.groups
 
 
@@ -37,7 +37,7 @@ def _suits_elementwise(layer: Layer) -> bool:
     """Each output reads its pixels anew, so a group must have few, and fewer without vectors."""
     taken, made = layer.channels // layer.groups, layer.outputs // layer.groups
     if not (
-        Shifts(layer, conv_elementwise.MAX_GROWTH).are_slices or is_depthwise(layer)
+        Shifts(layer, conv_elementwise.MAX_GROWTH).are_slices or _is_depthwise(layer)
     ):
         return False
     if taken > (16 if layer.groups > 1 else FEW_CHANNELS):
@@ -60,7 +60,7 @@ def _is_one_product(layer: Layer) -> bool:
     """Whether XLA makes a 1x1 layer a product of matrices, or an elementwise one that it fuses."""
     if tap_count(layer) > 1:
         return False
-    if is_depthwise(layer):
+    if _is_depthwise(layer):
         keeps_each_pixel = is_identity(layer.rows) and is_identity(layer.cols)
         return layer.channels_last or keeps_each_pixel
     return layer.channels_last and layer.groups == 1
@@ -85,7 +85,7 @@ def _for_output(layer: Layer) -> str:
     # The others would transpose what they never read
     if layer.channels_last and 4 * taps * area < input_area(layer):
         return "lax"
-    if taps == 1 and not is_depthwise(layer):
+    if taps == 1 and not _is_depthwise(layer):
         return "products"
     if _suits_elementwise(layer):
         return "elementwise"
@@ -111,12 +111,12 @@ def _for_image(layer: Layer) -> str:
         return "phases"
     # XLA makes short work of a dense layer of short strides, or of very few outputs
     spread = prod((a.output_length - 1) * a.stride + 1 for a in axes)
-    is_short = 1 < prod(a.stride for a in axes) <= 4 and not is_depthwise(layer)
+    is_short = 1 < prod(a.stride for a in axes) <= 4 and not _is_depthwise(layer)
     return "lax" if is_short or spread < tap_count(layer) else "phases"
 
 
 def _for_kernel(layer: Layer) -> str:
-    if is_depthwise(layer) and layer.groups * tap_count(layer) > 1:
+    if _is_depthwise(layer) and layer.groups * tap_count(layer) > 1:
         return "elementwise"
     if layer.groups > 1 or tap_count(layer) == 1 or _dense_suits_products(layer, 49):
         return "products"

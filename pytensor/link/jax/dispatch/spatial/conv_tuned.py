@@ -13,7 +13,6 @@ from pytensor.link.jax.dispatch import conv
 from pytensor.link.jax.dispatch.spatial import conv_elementwise, conv_products
 from pytensor.link.jax.dispatch.spatial.conv_choice import (
     has_wide_groups,
-    is_depthwise,
     kernel_name,
     writes_padding,
 )
@@ -21,7 +20,6 @@ from pytensor.link.jax.dispatch.spatial.conv_phases import (
     convolve_then_crop,
     input_gradient,
 )
-from pytensor.link.jax.dispatch.spatial.conv_shifts import tap_count
 from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUFusion
 from pytensor.link.jax.dispatch.spatial.primitive import run, run_multilinear
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
@@ -77,9 +75,9 @@ def _of_phase(fusion: Fusion, layer: Layer, g: Array, kernel: Array) -> Array:
     if kernel_name(OUTPUT, layer) != "lax":
         return _on_cpu(fusion, OUTPUT, layer, g, kernel)
     convolve = partial(conv.trimmed, OUTPUT, partial(_by_lax, fusion, OUTPUT))
-    # A weight for each channel is elementwise, and fuses with its crop. Uncropped, XLA would
-    # take the cotangent's padding in, and keep a grouped convolution that is ten times slower.
-    if is_depthwise(layer) and tap_count(layer) == 1:
+    # A crop is a copy, so crop whichever has fewer channels. In a tie that must be the input,
+    # or XLA takes the shared padding into a depthwise tap, which is then ten times slower.
+    if layer.channels <= layer.outputs:
         return convolve(layer, g, kernel)
     return convolve_then_crop(convolve, layer, g, kernel)
 
