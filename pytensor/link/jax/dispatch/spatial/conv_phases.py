@@ -103,7 +103,8 @@ def convolve_then_crop(
     """
     # With no padding at all, XLA 0.10 takes up to five times as long over a few channels.
     # But a dilated layer would write that padding out.
-    least_after = 0 if is_dilated(layer) else 1
+    is_padded = any(max(a.before, a.after) > 0 for a in (layer.rows, layer.cols))
+    least_after = 0 if is_padded or is_dilated(layer) else 1
 
     def whole(along: ConvAxis) -> ConvAxis:
         before, after = max(along.before, 0), max(along.after, least_after)
