@@ -12,7 +12,7 @@ from tests.tensor.spatial.conv import FIRST, LAST, LAYOUTS, assert_close, normal
 
 jax = pytest.importorskip("jax")
 from pytensor.link.jax.dispatch.spatial.conv_tuned import Convolution
-from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion
+from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.tensor.spatial.conv_geometry import OUTPUT, ConvAxis, Layer
 
 
@@ -125,7 +125,7 @@ def test_program_does_not_grow_with_the_groups():
     def convolutions(groups):
         kernel = Convolution(OUTPUT, Layer(axis, axis, groups, groups, groups, False))
         arrays = normal((4, groups, 7, 7), (groups, 1, 13, 13))
-        program = jax.make_jaxpr(partial(kernel.compute, CPUFusion()))(*arrays)
+        program = jax.make_jaxpr(partial(kernel.compute, Platform.CPUS))(*arrays)
         return str(program).count("conv_general_dilated")
 
     assert [convolutions(groups) for groups in (4, 960)] == [4, 1]

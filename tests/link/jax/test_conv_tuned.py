@@ -27,7 +27,7 @@ from tests.tensor.spatial.conv import (
 
 
 jax = pytest.importorskip("jax")
-from pytensor.link.jax.dispatch.spatial.conv_choice import KERNEL_NAMES, kernel_name
+from pytensor.link.jax.dispatch.spatial.cpu.conv_choice import KERNEL_NAMES, kernel_name
 from tests.link.jax.test_conv import KINDS, example, jitted
 
 

@@ -20,7 +20,7 @@ from pytensor.link.jax.dispatch.spatial import (
     conv_tuned,
     tuned_kernel,
 )
-from pytensor.link.jax.dispatch.spatial.fusion import Fusion
+from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.link.jax.dispatch.spatial.primitive import run_multilinear
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.signal.conv import Convolve2d, Surround
@@ -114,7 +114,7 @@ class Shortcut(NamedTuple):
             return run_multilinear(self, a, b)
         return _tuned(self.full, a, b)
 
-    def compute(self, fusion: Fusion, *arrays: Array) -> Array:
+    def compute(self, platform: Platform, *arrays: Array) -> Array:
         a, b = arrays
         if self.fft:
             out, are_clear = by_checked_fft(a, b, self.full, jnp, jnp.fft, _extremes)
@@ -128,7 +128,7 @@ class Shortcut(NamedTuple):
 
     def result_type(self, *types: Any) -> Any:
         # Tracing also tells how the result is sharded
-        traced = jax.make_jaxpr(partial(self.compute, Fusion()))(*types)
+        traced = jax.make_jaxpr(partial(self.compute, Platform.UNKNOWN))(*types)
         return traced.out_avals[0]
 
     def pull_back(self, position: int, cotangent: Array, *arrays: Any) -> Array:
@@ -188,7 +188,7 @@ def jax_funcify_Convolve2d(op: Convolve2d, node: Apply, **kwargs: object) -> Cal
             a, b = b, a
 
         if is_integer:  # On a GPU, XLA convolves no integer but int8
-            shifts = partial(conv_elementwise.convolve, Fusion())
+            shifts = partial(conv_elementwise.convolve, Platform.UNKNOWN)
             out = _directly(shifts, full, a, b)
         elif op.method == "fft":
             out = by_fft(jnp.fft, a, b, full)

@@ -17,7 +17,7 @@ from pytensor.link.jax.dispatch.spatial.conv_shifts import (
     spatial_axes,
     sum_over_blocks,
 )
-from pytensor.link.jax.dispatch.spatial.fusion import Fusion, OneCPUFusion
+from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.tensor.spatial.conv_geometry import Layer
 
 
@@ -38,7 +38,7 @@ def prefers_channels_last(layer: Layer) -> bool:
     return layer.channels_last and is_depthwise and layer.channels >= MIN_CHANNELS
 
 
-def convolve(fusion: Fusion, layer: Layer, x: Array, kernel: Array) -> Array:
+def convolve(platform: Platform, layer: Layer, x: Array, kernel: Array) -> Array:
     shifts, taken = Shifts(layer, MAX_GROWTH), layer.channels // layer.groups
 
     def term(source: Array, weights: Array, tap: Taps, channel: int) -> Array:
@@ -58,10 +58,10 @@ def convolve(fusion: Fusion, layer: Layer, x: Array, kernel: Array) -> Array:
 
         return sum_over_blocks(layer, MAX_TERMS // taken, of_block)
 
-    return fusion.one_pass(whole, shifts.source(x), lax.collapse(kernel, 2).T)
+    return platform.one_pass(whole, shifts.source(x), lax.collapse(kernel, 2).T)
 
 
-def kernel_gradient(fusion: Fusion, layer: Layer, x: Array, g: Array) -> Array:
+def kernel_gradient(platform: Platform, layer: Layer, x: Array, g: Array) -> Array:
     """A tap at a time, the sum of its shift times the cotangent.
 
     XLA (0.10 to 0.12) stores what it reduces, or else reduces it slowly. So the rows of the
@@ -75,7 +75,7 @@ def kernel_gradient(fusion: Fusion, layer: Layer, x: Array, g: Array) -> Array:
     (height, width), length = spatial_axes(layer), layer.rows.output_length
     fold = max(length // FOLDS, 1)
     folded_length = length - length % fold
-    may_be_sharded = not isinstance(fusion, OneCPUFusion)
+    may_be_sharded = platform is not Platform.ONE_CPU
     summed = (height, width) if may_be_sharded else (0, height, width)
 
     def of_tap(taps: Taps) -> Array:
@@ -87,7 +87,7 @@ def kernel_gradient(fusion: Fusion, layer: Layer, x: Array, g: Array) -> Array:
             starts = range(0, folded_length, fold)
             return reduce(jnp.add, (products(source, g, i, i + fold) for i in starts))
 
-        total = fusion.one_pass(folded, source, g).sum(summed)
+        total = platform.one_pass(folded, source, g).sum(summed)
         if folded_length < length:
             total += products(source, g, folded_length, length).sum(summed)
         by_image = jnp.atleast_2d(total)  # (images, channels)

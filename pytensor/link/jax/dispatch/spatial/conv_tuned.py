@@ -10,98 +10,18 @@ from jax import Array, lax
 
 from pytensor.graph.basic import Apply
 from pytensor.link.jax.dispatch import conv
-from pytensor.link.jax.dispatch.spatial import conv_elementwise, conv_products
-from pytensor.link.jax.dispatch.spatial.conv_choice import (
-    has_wide_groups,
-    kernel_name,
-    writes_padding,
-)
-from pytensor.link.jax.dispatch.spatial.conv_phases import (
-    convolve_then_crop,
-    input_gradient,
-)
-from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUFusion
+from pytensor.link.jax.dispatch.spatial.cpu import conv as cpu
+from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.link.jax.dispatch.spatial.primitive import run, run_multilinear
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.conv import BaseConv
 from pytensor.tensor.spatial.conv_geometry import (
-    IMAGE,
     KERNEL,
     OPERANDS,
-    OUTPUT,
     Layer,
     is_dilated,
     shapes,
 )
-
-
-BY_SHIFTS = {"elementwise": conv_elementwise, "products": conv_products}
-# The most groups that are unrolled. Hundreds take minutes to compile.
-MAX_GROUPS = 16
-
-
-def _in_one_call(result: int, layer: Layer, first: Array, second: Array) -> Array:
-    pads_first = result != IMAGE and writes_padding(layer)
-    return conv.convolve(result, layer, first, second, pads_first=pads_first)
-
-
-def _group_by_group(result: int, layer: Layer, x: Array, kernel: Array) -> Array:
-    """XLA's dense convolution for each group.
-
-    This is unrolled, since within a loop XLA (0.12) takes ten times as long to convolve.
-    """
-    groups, axis = layer.groups, conv.layout(layer).index("C")
-    one = layer._replace(
-        groups=1, channels=layer.channels // groups, outputs=layer.outputs // groups
-    )
-    pairs = zip(jnp.split(x, groups, axis), jnp.split(kernel, groups), strict=True)
-    return jnp.concatenate([_in_one_call(result, one, *pair) for pair in pairs], axis)
-
-
-def _by_lax(
-    fusion: Fusion, result: int, layer: Layer, first: Array, second: Array
-) -> Array:
-    """XLA's own convolution, in one call or in one for each group."""
-    # For its grouped convolution, XLA would gather a sharded batch
-    may_be_sharded = not isinstance(fusion, OneCPUFusion)
-    are_few = 1 < layer.groups <= MAX_GROUPS
-    if are_few and (may_be_sharded or has_wide_groups(layer)):
-        return _group_by_group(result, layer, first, second)
-    return _in_one_call(result, layer, first, second)
-
-
-def _of_phase(fusion: Fusion, layer: Layer, g: Array, kernel: Array) -> Array:
-    """Unlike a trimmed layer, a phase can have negative padding, which XLA must not get."""
-    if kernel_name(OUTPUT, layer) != "lax":
-        return _on_cpu(fusion, OUTPUT, layer, g, kernel)
-    convolve = partial(conv.trimmed, OUTPUT, partial(_by_lax, fusion, OUTPUT))
-    # A crop is a copy, so crop whichever has fewer channels. In a tie that must be the input,
-    # or XLA takes the shared padding into a depthwise tap, which is then ten times slower.
-    if layer.channels <= layer.outputs:
-        return convolve(layer, g, kernel)
-    return convolve_then_crop(convolve, layer, g, kernel)
-
-
-def _on_cpu(
-    fusion: Fusion, result: int, layer: Layer, first: Array, second: Array
-) -> Array:
-    name = kernel_name(result, layer)
-    if name == "lax":
-        return _by_lax(fusion, result, layer, first, second)
-    if name == "phases":
-        return input_gradient(partial(_of_phase, fusion), layer, first, second)
-
-    # Transposing costs less than running a kernel in the layout that it does not prefer
-    kernels: Any = BY_SHIFTS[name]
-    inner = layer._replace(channels_last=kernels.prefers_channels_last(layer))
-    given, preferred = (conv.layout(each).index("C") for each in (layer, inner))
-    x = jnp.moveaxis(first, given, preferred)
-    if result == OUTPUT:
-        return jnp.moveaxis(
-            kernels.convolve(fusion, inner, x, second), preferred, given
-        )
-    g = jnp.moveaxis(second, given, preferred)
-    return jnp.asarray(kernels.kernel_gradient(fusion, inner, x, g))
 
 
 class Convolution(NamedTuple):
@@ -122,9 +42,8 @@ class Convolution(NamedTuple):
             function = jax.vmap(function)
         return function
 
-    def compute(self, fusion: Fusion, *arrays: Array) -> Array:
-        on_cpu = isinstance(fusion, CPUFusion)
-        convolve = partial(_on_cpu, fusion) if on_cpu else conv.convolve
+    def compute(self, platform: Platform, *arrays: Array) -> Array:
+        convolve = partial(cpu.convolve, platform) if platform.is_cpu else conv.convolve
         return jnp.asarray(self._mapped(convolve)(*arrays))
 
     def result_type(self, *types: Any) -> Any:

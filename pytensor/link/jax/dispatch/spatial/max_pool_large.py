@@ -14,8 +14,8 @@ import numpy as np
 from jax import Array
 
 from pytensor.link.jax.dispatch.spatial import ordering
-from pytensor.link.jax.dispatch.spatial.fusion import Fusion
 from pytensor.link.jax.dispatch.spatial.ordering import least_key, tie_keys, to_keys
+from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.link.jax.dispatch.spatial.slicing import index, reshape_axis, section
 from pytensor.link.jax.dispatch.spatial.sliding import MAX_PARTS, Group, slide
 from pytensor.tensor.spatial.windows import Windows, along, ceil_div, passes
@@ -47,7 +47,7 @@ def _as_stored(*group: Array) -> Group:
 
 
 def _merge_leading(
-    fusion: Fusion, axis: int, count: int, read: Callable, *arrays: Array
+    platform: Platform, axis: int, count: int, read: Callable, *arrays: Array
 ) -> Group:
     """Merge the first ``count`` groups of ``read(*arrays)`` along an axis, which is removed.
 
@@ -63,7 +63,7 @@ def _merge_leading(
         return _merge([_section(group, axis, i, part) for i in range(0, count, part)])
 
     return _merge_leading(
-        fusion, axis, part, _as_stored, *fusion.one_pass(folded, *arrays)
+        platform, axis, part, _as_stored, *platform.one_pass(folded, *arrays)
     )
 
 
@@ -74,8 +74,8 @@ class _Blocks:
     pixels of the next. The first block has ``lead`` positions of padding.
     """
 
-    def __init__(self, fusion: Fusion, windows: Windows):
-        self.fusion, self.windows, self.axis = fusion, windows, windows.axis
+    def __init__(self, platform: Platform, windows: Windows):
+        self.platform, self.windows, self.axis = platform, windows, windows.axis
         self.whole, self.rest = divmod(windows.extent, windows.stride)
         self.skipped, self.lead = divmod(windows.before, windows.stride)
         self.count = ceil_div(self.lead + windows.input_length, windows.stride)
@@ -94,7 +94,7 @@ class _Blocks:
 
         def merged(count: int, start: int, length: int, *arrays: Array) -> Group:
             blocks = _merge_leading(
-                self.fusion, axis, count, lambda *a: self.split(read(*a)), *arrays
+                self.platform, axis, count, lambda *a: self.split(read(*a)), *arrays
             )
             return _section(blocks, axis, start - self.skipped, length)
 
@@ -104,10 +104,10 @@ class _Blocks:
         parts = []
         if self.whole:
             whole = partial(merged, self.windows.stride, 0, outputs + self.whole - 1)
-            blocks = self.fusion.one_pass(whole, *arrays)
-            parts.append(slide(self.fusion, _merge, axis, self.whole, blocks))
+            blocks = self.platform.one_pass(whole, *arrays)
+            parts.append(slide(self.platform, _merge, axis, self.whole, blocks))
         return (
-            self.fusion.one_pass(with_rest, parts, *arrays) if self.rest else parts[0]
+            self.platform.one_pass(with_rest, parts, *arrays) if self.rest else parts[0]
         )
 
     def pull_back(self, keys: Array, best: Array, shares: Array) -> Array:
@@ -128,7 +128,7 @@ class _Blocks:
         if self.whole:
             run = _section(windows, axis, first + 1, self.count + self.whole - 1)
             terms.append(
-                received(slide(self.fusion, _merge, axis, self.whole, run), True)
+                received(slide(self.platform, _merge, axis, self.whole, run), True)
             )
         if self.rest:
             leading = along(
@@ -140,15 +140,17 @@ class _Blocks:
         return section(total, axis, self.lead, self.windows.input_length)
 
 
-def max_pool(fusion: Fusion, windows: tuple, dtype: str, x: Array) -> Array:
-    first, second = (_Blocks(fusion, along_axis) for along_axis in passes(windows))
+def max_pool(platform: Platform, windows: tuple, dtype: str, x: Array) -> Array:
+    first, second = (_Blocks(platform, along_axis) for along_axis in passes(windows))
     lines = first.pool(lambda x: (to_keys(x),), x)
     [best] = second.pool(_as_stored, *lines)
     return ordering.from_keys(best, dtype)
 
 
-def pullback(fusion: Fusion, windows: tuple, dtype: str, x: Array, g: Array) -> Array:
-    first, second = (_Blocks(fusion, along_axis) for along_axis in passes(windows))
+def pullback(
+    platform: Platform, windows: tuple, dtype: str, x: Array, g: Array
+) -> Array:
+    first, second = (_Blocks(platform, along_axis) for along_axis in passes(windows))
     area = first.windows.extent * second.windows.extent
     counter = "int16" if area < 2**15 else int
     wide = np.promote_types(dtype, "float32")
@@ -163,6 +165,6 @@ def pullback(fusion: Fusion, windows: tuple, dtype: str, x: Array, g: Array) -> 
         lambda x: (tie_keys(x), jnp.ones_like(x, counter)), x
     )
     best, count = second.pool(_as_stored, lines, line_counts)
-    shares = fusion.one_pass(divide, g, count)
-    shares = fusion.one_pass(second.pull_back, lines, best, shares)
-    return fusion.one_pass(to_pixels, x, lines, shares)
+    shares = platform.one_pass(divide, g, count)
+    shares = platform.one_pass(second.pull_back, lines, best, shares)
+    return platform.one_pass(to_pixels, x, lines, shares)

@@ -2,7 +2,7 @@
 
 Samplers differentiate a compiled function with `jax.grad`. Left to itself, JAX would turn
 the kernels' gathers into scatters, and keep an image for each step of their loops. The
-primitive also picks the `Fusion` when it is lowered, which is when the platform is known.
+primitive also hands the kernel the `Platform`, which is known only when it is lowered.
 """
 
 from collections.abc import Callable
@@ -16,8 +16,10 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from pytensor.link.jax.dispatch.spatial.fusion import CPUFusion, Fusion, OneCPUFusion
+from pytensor.link.jax.dispatch.spatial.platform import Platform
 
+
+GPUS = "cuda", "rocm"
 
 # JAX has no public types for what its rules take and give, so here they are `Any`
 
@@ -29,7 +31,7 @@ class Kernel(Protocol):
     def linear(self) -> slice:
         """The arrays in each of which it is linear. It has no derivative for the others."""
 
-    def compute(self, fusion: Fusion, *arrays: Array) -> Array: ...
+    def compute(self, platform: Platform, *arrays: Array) -> Array: ...
 
     def result_type(self, *types: Any) -> Any: ...
 
@@ -70,15 +72,16 @@ def _eagerly(*arrays: Array, kernel: Kernel) -> Any:
         return _jitted(kernel, *arrays)
 
 
-def _lower(fusion: Fusion, context: Any, *args: Any, kernel: Kernel) -> Any:
-    function = partial(kernel.compute, fusion)
-    return mlir.lower_fun(function, multiple_results=False)(context, *args)
-
-
-def _lower_for_cpu(context: Any, *args: Any, kernel: Kernel) -> Any:
+def _platform(name: str | None, context: Any) -> Platform:
+    if name != "cpu":
+        return Platform.GPU if name in GPUS else Platform.OTHER
     alone = getattr(context.module_context.axis_context, "num_devices", None) == 1
-    fusion = OneCPUFusion() if alone else CPUFusion()
-    return _lower(fusion, context, *args, kernel=kernel)
+    return Platform.ONE_CPU if alone else Platform.CPUS
+
+
+def _lower(name: str | None, context: Any, *args: Any, kernel: Kernel) -> Any:
+    function = partial(kernel.compute, _platform(name, context))
+    return mlir.lower_fun(function, multiple_results=False)(context, *args)
 
 
 def _jvp(primals: tuple, tangents: tuple, kernel: Kernel) -> tuple:
@@ -126,6 +129,6 @@ def _primitive() -> Primitive:
     ad.primitive_jvps[primitive] = _as_traced(_jvp)
     ad.primitive_transposes[primitive] = _as_traced(_transpose)
     batching.fancy_primitive_batchers[primitive] = _as_traced(_batch)
-    mlir.register_lowering(primitive, _as_traced(partial(_lower, Fusion())))
-    mlir.register_lowering(primitive, _as_traced(_lower_for_cpu), "cpu")
+    for name in "cpu", *GPUS, None:
+        mlir.register_lowering(primitive, _as_traced(partial(_lower, name)), name)
     return primitive

@@ -1,12 +1,12 @@
 """Resizing, and pooling by a mean or a sum, by unrolled slices and gathers that XLA fuses.
 
-An algorithm does one axis: ``algorithm(fusion, windows, dtype, clipped, x)`` sums in
+An algorithm does one axis: ``algorithm(platform, windows, dtype, clipped, x)`` sums in
 ``dtype`` and, if ``clipped``, keeps each result within the range of its pixels.
 """
 
 from collections.abc import Callable
 from functools import partial, reduce
-from math import gcd, prod
+from math import gcd
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +14,7 @@ from jax import Array
 
 from pytensor.link.jax.dispatch import resize as plain
 from pytensor.link.jax.dispatch.spatial import slicing, sliding, tables
-from pytensor.link.jax.dispatch.spatial.fusion import Fusion
+from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.link.jax.dispatch.spatial.slicing import reshape_axis, section, take
 from pytensor.link.jax.dispatch.spatial.tables import is_pooling
 from pytensor.tensor.spatial.windows import (
@@ -36,10 +36,6 @@ from pytensor.tensor.spatial.windows import (
 MAX_UNROLL = 16
 # Where the taps repeat after this many outputs or fewer, slices beat gathers
 MAX_PERIOD = 4
-# Up to this scale of the height, both axes of an NCHW image are resampled in one pass
-MAX_GROWTH = 4
-# The most elements in an array that counts as small
-SMALL = 2**12
 
 
 def _period(windows: Windows) -> tuple[int, int]:
@@ -75,7 +71,7 @@ def _clip_with_padding(
 
 
 def _by_gathers(
-    fusion: Fusion, windows: Windows, dtype: str, clipped: bool, x: Array
+    platform: Platform, windows: Windows, dtype: str, clipped: bool, x: Array
 ) -> Array:
     """One gather for each tap. The tables have the shape (taps, outputs)."""
     lined_up = partial(along, windows.axis, ndim=x.ndim)
@@ -106,7 +102,7 @@ def _by_gathers(
 
 
 def _by_slices(
-    fusion: Fusion, windows: Windows, dtype: str, clipped: bool, x: Array
+    platform: Platform, windows: Windows, dtype: str, clipped: bool, x: Array
 ) -> Array:
     """One strided slice for each tap of each output in a period."""
     n, m, axis = windows.input_length, windows.output_length, windows.axis
@@ -166,16 +162,16 @@ def _by_slices(
 
 
 def _by_loop(
-    fusion: Fusion, windows: Windows, dtype: str, clipped: bool, x: Array
+    platform: Platform, windows: Windows, dtype: str, clipped: bool, x: Array
 ) -> Array:
     weigh = plain.weighted_mean if clipped else plain.weighted_sum
     return weigh(windows, x.astype(dtype))
 
 
 def _by_sliding(
-    fusion: Fusion, windows: Windows, dtype: str, clipped: bool, x: Array
+    platform: Platform, windows: Windows, dtype: str, clipped: bool, x: Array
 ) -> Array:
-    total, *extremes = sliding.sums(fusion, windows, clipped, x.astype(dtype))
+    total, *extremes = sliding.sums(platform, windows, clipped, x.astype(dtype))
     return _clip_with_padding(windows, total, *extremes) if clipped else total
 
 
@@ -194,7 +190,7 @@ def _long_weights(windows: Windows, taps: tables.Taps) -> Array:
 
 
 def _by_long_gathers(
-    fusion: Fusion, windows: Windows, dtype: str, clipped: bool, x: Array
+    platform: Platform, windows: Windows, dtype: str, clipped: bool, x: Array
 ) -> Array:
     """`_by_gathers` with tables that the device computes."""
     lined_up = partial(along, windows.axis, ndim=x.ndim)
@@ -216,7 +212,7 @@ def _by_long_gathers(
 
 
 def _by_long_scatters(
-    fusion: Fusion, windows: Windows, dtype: str, clipped: bool, x: Array
+    platform: Platform, windows: Windows, dtype: str, clipped: bool, x: Array
 ) -> Array:
     """For windows of many pixels on a long axis. Each pixel goes to its few outputs."""
     x, readers = x.astype(dtype), transpose(windows)
@@ -266,40 +262,6 @@ def choose_algorithm(windows: Windows) -> str:
     return "long gathers" if is_long else "gathers"
 
 
-def resample(fusion: Fusion, windows: tuple, dtype: str, x: Array) -> Array:
-    rows, cols = windows
-    if 0 in x.shape:
-        return plain.resample(windows, dtype, x)
-    wide, clipped = plain.summing_dtype(rows, dtype), plain.needs_clipping(rows, dtype)
-
-    # Redoing one axis for each tap of the other is faster than storing it. But the last
-    # axis is the slow one, so it goes first if it would be redone often, or with clipping.
-    first, second = passes(windows)
-    fused = prod(map(most_taps, windows)) <= MAX_UNROLL
-    growth = rows.output_length / rows.input_length
-    if fused and cols.axis == -1 and growth > (1 if clipped else MAX_GROWTH):
-        first, second, fused = cols, rows, False
-
-    def along_axis(windows: Windows, x: Array) -> Array:
-        algorithm = ALGORITHMS[choose_algorithm(windows)]
-        run = partial(algorithm, fusion, windows, wide, clipped)
-        return fusion.on_lines(run, x) if windows.axis == -1 else run(x)
-
-    def both_passes(x: Array) -> Array:
-        return second_pass(along_axis(first, x))
-
-    def second_pass(lines: Array) -> Array:
-        return along_axis(second, lines).astype(dtype)
-
-    if fused:
-        return fusion.row_major(both_passes, cols.axis, x)
-    lines = fusion.row_major(partial(along_axis, first), cols.axis, x)
-    # A pass of its own would cost a small image more than fusing into its users can
-    if isinstance(lines.size, int) and lines.size <= SMALL:
-        return second_pass(lines)
-    return fusion.row_major(second_pass, cols.axis, lines)
-
-
 def _repeat(windows: Windows, x: Array) -> Array:
     blocks = jnp.expand_dims(x, windows.axis)
     shape = list(blocks.shape)
@@ -330,7 +292,7 @@ def choose_selection(windows: Windows) -> str:
     return "take" if windows.output_length <= tables.LONG_TABLE else "long take"
 
 
-def select(fusion: Fusion, windows: tuple, dtype: str, x: Array) -> Array:
+def select(platform: Platform, windows: tuple, dtype: str, x: Array) -> Array:
     for along_axis in passes(windows):
         x = SELECTIONS[choose_selection(along_axis)](along_axis, x)
     return x

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from pytensor.link.jax.dispatch.spatial.fusion import Fusion
+from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.link.jax.dispatch.spatial.slicing import section, strided
 from pytensor.link.jax.dispatch.spatial.tables import is_pooling, per_window
 from pytensor.tensor.spatial.windows import (
@@ -30,7 +30,7 @@ GROWTH = 4
 
 
 def slide(
-    fusion: Fusion,
+    platform: Platform,
     merge: Callable[[Sequence[Group]], Group],
     axis: int,
     size: int,
@@ -40,7 +40,7 @@ def slide(
     short, runs = 1, group
     if size > MAX_PARTS:
         short = size // GROWTH
-        runs = fusion.one_pass(partial(slide, fusion, merge, axis, short), group)
+        runs = platform.one_pass(partial(slide, platform, merge, axis, short), group)
     covered, length = min(GROWTH * short, size), group[0].shape[axis] - size + 1
     parts = [(runs, start) for start in range(0, covered, short)]
     parts += [(group, start) for start in range(covered, size)]
@@ -74,7 +74,7 @@ def _spread_out(windows: Windows, x: Array, fill: float) -> Array:
     return lax.pad(x, np.array(fill, x.dtype), widths)
 
 
-def sums(fusion: Fusion, windows: Windows, clipped: bool, x: Array) -> Group:
+def sums(platform: Platform, windows: Windows, clipped: bool, x: Array) -> Group:
     """The weighted sums and, if ``clipped``, the least and the greatest pixels.
 
     Nothing is subtracted, so sums do not drift, and a NaN stays in its windows.
@@ -93,7 +93,7 @@ def sums(fusion: Fusion, windows: Windows, clipped: bool, x: Array) -> Group:
     if clipped:
         pixels += _spread_out(windows, x, np.inf), _spread_out(windows, x, -np.inf)
 
-    runs = slide(fusion, _merge, windows.axis, windows.extent, pixels)
+    runs = slide(platform, _merge, windows.axis, windows.extent, pixels)
     total, *extremes = (
         strided(run, windows.axis, 0, windows.stride, windows.output_length)
         for run in runs

@@ -11,11 +11,13 @@ from jax import Array
 from jax.interpreters import batching
 
 from pytensor.graph.basic import Apply
-from pytensor.link.jax.dispatch import pool
+from pytensor.link.jax.dispatch import pool, resize
 from pytensor.link.jax.dispatch.spatial import max_pool_large as large
 from pytensor.link.jax.dispatch.spatial import max_pool_small as small
 from pytensor.link.jax.dispatch.spatial import resample, slicing
-from pytensor.link.jax.dispatch.spatial.fusion import Fusion
+from pytensor.link.jax.dispatch.spatial.cpu import max_pool as cpu_max_pool
+from pytensor.link.jax.dispatch.spatial.cpu import resample as cpu_resample
+from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.link.jax.dispatch.spatial.primitive import run
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.pool import (
@@ -28,26 +30,30 @@ from pytensor.tensor.spatial.op import WindowOp
 from pytensor.tensor.spatial.windows import Windows, span, transpose
 
 
-def _plain_value(fusion: Fusion, windows: tuple, dtype: str, x: Array) -> Array:
+def _plain_value(platform: Platform, windows: tuple, dtype: str, x: Array) -> Array:
     return pool.max_pool(windows, x)
 
 
-def _plain_pushforward(fusion: Fusion, windows: tuple, dtype: str, *xs: Array) -> Array:
+def _plain_pushforward(
+    platform: Platform, windows: tuple, dtype: str, *xs: Array
+) -> Array:
     return pool.max_pool_pushforward(windows, *xs)
 
 
-def _plain_pullback(fusion: Fusion, windows: tuple, dtype: str, *xs: Array) -> Array:
+def _plain_pullback(
+    platform: Platform, windows: tuple, dtype: str, *xs: Array
+) -> Array:
     return pool.max_pool_pullback(windows, *xs)
 
 
-MAX_POOL_KERNELS: dict[str, Callable] = {
+MAX_POOL_KERNELS: dict[str, Callable[..., Array]] = {
     "plain maximum": _plain_value,
     "small maximum": small.max_pool,
     "large maximum": large.max_pool,
     "plain pushforward": _plain_pushforward,
     "plain pullback": _plain_pullback,
-    "pullback by axes": small.pullback_by_axes,
-    "pullback by masks": small.pullback_by_masks,
+    "pullback by axes": cpu_max_pool.pullback_by_axes,
+    "pullback by masks": cpu_max_pool.pullback_by_masks,
     "large pullback": large.pullback,
 }
 KERNEL_NAMES = {*MAX_POOL_KERNELS, *resample.ALGORITHMS, *resample.SELECTIONS}
@@ -77,7 +83,10 @@ def _choose_pullback(rows: Windows, cols: Windows, dtype: str) -> str:
         # Not for integers, whose lowest value the padding would tie with
         if rows.stride == cols.stride == 1 and dtype.startswith("float"):
             return "pullback by axes"
-        if max(rows.extent * cols.extent, rows.stride, cols.stride) <= small.MAX_AREA:
+        if (
+            max(rows.extent * cols.extent, rows.stride, cols.stride)
+            <= cpu_max_pool.MAX_AREA
+        ):
             return "pullback by masks"
     return "large pullback"
 
@@ -99,8 +108,26 @@ def kernel_names(node: Apply, windows: tuple[Windows, Windows]) -> set[str]:
     return set(map(resample.choose_algorithm, windows))
 
 
+def _maximum(platform: Platform, windows: tuple, dtype: str, x: Array) -> Array:
+    kernel = MAX_POOL_KERNELS[_choose_maximum(*windows)]
+    return kernel(platform, windows, dtype, x)
+
+
+def _pullback(
+    platform: Platform, windows: tuple, dtype: str, x: Array, g: Array
+) -> Array:
+    kernel = MAX_POOL_KERNELS[_choose_pullback(*windows, x.dtype.name)]
+    return kernel(platform, windows, dtype, x, g)
+
+
+def _resample(platform: Platform, windows: tuple, dtype: str, x: Array) -> Array:
+    if 0 in x.shape:
+        return resize.resample(windows, dtype, x)
+    return cpu_resample.resample(platform, windows, dtype, x)
+
+
 class WindowKernel(NamedTuple):
-    """The `Kernel` for ``function(fusion, windows, dtype, *arrays)``.
+    """The `Kernel` for ``function(platform, windows, dtype, *arrays)``.
 
     The result has the last array's batch axes, and ``size`` on the axes of the windows. Given
     a ``transposed`` one, it is linear in that array.
@@ -116,8 +143,8 @@ class WindowKernel(NamedTuple):
     def linear(self) -> slice:
         return slice(-1, None)
 
-    def compute(self, fusion: Fusion, *arrays: Array) -> Array:
-        return self.function(fusion, self.windows, self.dtype, *arrays)
+    def compute(self, platform: Platform, *arrays: Array) -> Array:
+        return self.function(platform, self.windows, self.dtype, *arrays)
 
     def result_type(self, *types: Any) -> Any:
         shape = list(types[-1].shape)
@@ -144,9 +171,8 @@ def _output_size(windows: tuple) -> tuple[int, ...]:
 def _derivative(backward: bool, windows: tuple, x: Array, values: Array) -> Array:
     """The pushforward of max pooling ``x`` or, ``backward``, its pullback."""
     (rows, cols), dtype = windows, values.dtype.name
-    function = MAX_POOL_KERNELS[_choose_pullback(rows, cols, x.dtype.name)]
     pullback = WindowKernel(
-        function, windows, dtype, (rows.input_length, cols.input_length)
+        _pullback, windows, dtype, (rows.input_length, cols.input_length)
     )
     pushforward = WindowKernel(
         _plain_pushforward, windows, dtype, _output_size(windows)
@@ -157,8 +183,7 @@ def _derivative(backward: bool, windows: tuple, x: Array, values: Array) -> Arra
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _max_pool(windows: tuple, x: Array) -> Array:
-    function = MAX_POOL_KERNELS[_choose_maximum(*windows)]
-    return run(WindowKernel(function, windows, x.dtype.name, _output_size(windows)), x)
+    return run(WindowKernel(_maximum, windows, x.dtype.name, _output_size(windows)), x)
 
 
 @_max_pool.defjvp
@@ -183,7 +208,7 @@ def _max_pool_derivative(
 def _linear_map(function: Callable, windows: tuple, dtype: str, x: Array) -> Array:
     transposed = tuple(map(transpose, windows))
     backward = WindowKernel(
-        resample.resample, transposed, x.dtype.name, _output_size(transposed)
+        _resample, transposed, x.dtype.name, _output_size(transposed)
     )
     return run(
         WindowKernel(function, windows, dtype, _output_size(windows), backward), x
@@ -196,6 +221,4 @@ def _tuned_kernel(op: WindowOp, node: Apply) -> Callable:
         return _max_pool  # type: ignore[no-any-return, unused-ignore]
     if isinstance(op, MaxPoolDerivative):
         return partial(_max_pool_derivative, op.transpose)
-    return partial(
-        _linear_map, resample.select if op.copies_pixels else resample.resample
-    )
+    return partial(_linear_map, resample.select if op.copies_pixels else _resample)

@@ -22,7 +22,7 @@ from pytensor.link.jax.dispatch.spatial.conv_shifts import (
     plane_numbers,
     tap_count,
 )
-from pytensor.link.jax.dispatch.spatial.fusion import Fusion
+from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.link.jax.dispatch.spatial.slicing import reshape_axis
 from pytensor.tensor.spatial.conv_geometry import Layer
 from pytensor.tensor.spatial.windows import ceil_div
@@ -79,7 +79,7 @@ def _by_groups(
     return jnp.asarray(lax.fori_loop(0, count, write, zeros))
 
 
-def _patches(fusion: Fusion, shifts: Shifts, source: Array, taps: Taps) -> Array:
+def _patches(platform: Platform, shifts: Shifts, source: Array, taps: Taps) -> Array:
     """Of shape (batch, groups, taps * channels in a group, pixels).
 
     XLA (0.10 to 0.12) gathers the shifts three times as fast as it concatenates them, unless
@@ -95,7 +95,7 @@ def _patches(fusion: Fusion, shifts: Shifts, source: Array, taps: Taps) -> Array
     if len(taps) == 1:
         patches = shifts.read(source, taps[0])
         return patches if layer.channels_last else lax.collapse(patches, 3)
-    patches = fusion.one_pass(gather, source, taps)
+    patches = platform.one_pass(gather, source, taps)
     if layer.channels_last:
         return patches
     return reshape_axis(
@@ -122,12 +122,12 @@ def _source(shifts: Shifts, x: Array) -> Array:
     return source if layer.channels_last else reshape_axis(source, -3, -3, lengths)
 
 
-def convolve(fusion: Fusion, layer: Layer, x: Array, kernel: Array) -> Array:
+def convolve(platform: Platform, layer: Layer, x: Array, kernel: Array) -> Array:
     """There must be memory for all the taps at once."""
     shifts, taps = Shifts(layer, MAX_GROWTH), np.arange(tap_count(layer), dtype="int32")
 
     def step(source: Array, matrices: Array) -> Array:
-        patches = _patches(fusion, shifts, source, taps)
+        patches = _patches(platform, shifts, source, taps)
         if layer.channels_last:
             return _multiply("nhwc,oc->nhwo", patches, matrices[0, 0])
         if not _takes_each_image(layer):
@@ -155,11 +155,11 @@ def _sum_over_pixels(a: Array, b: Array) -> Array:
     return conv.weights_gradient(apply, (a.shape[-1], b.shape[-1]), b, a)
 
 
-def kernel_gradient(fusion: Fusion, layer: Layer, x: Array, g: Array) -> Array:
+def kernel_gradient(platform: Platform, layer: Layer, x: Array, g: Array) -> Array:
     shifts, made = Shifts(layer, MAX_GROWTH), layer.outputs // layer.groups
 
     def of_block(source: Array, g: Array, taps: Taps) -> Array:
-        patches = _patches(fusion, shifts, source, taps)
+        patches = _patches(platform, shifts, source, taps)
         if layer.channels_last:
             matrix = _sum_over_pixels(g, patches)
         elif not _takes_each_image(layer):

@@ -7,13 +7,14 @@ matrix product need not.
 
 from math import prod
 
-from pytensor.link.jax.dispatch.spatial import conv_elementwise, conv_products
+from pytensor.link.jax.dispatch.spatial import conv_elementwise
 from pytensor.link.jax.dispatch.spatial.conv_shifts import (
     Shifts,
     input_area,
     output_area,
     tap_count,
 )
+from pytensor.link.jax.dispatch.spatial.cpu import conv_products
 from pytensor.tensor.spatial.conv_geometry import IMAGE, OUTPUT, Layer, is_identity
 
 
