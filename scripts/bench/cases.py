@@ -75,6 +75,8 @@ NO_AREA = ("plain JAX", "ONNX Runtime")
 EXTRAS = [
     Case("global-7", (32, 512, 7, 7), Pooling(7, 7, 0)),
     Case("global-56", (8, 64, 56, 56), Pooling(56, 56, 0)),
+    Case("global-mean", (8, 64, 56, 56), Pooling(56, 56, 0, "average")),
+    Case("keep-3", (8, 64, 28, 28), Pooling(3, 1, 1)),
     Case("dilate-31", (1, 1, 512, 512), Pooling(31, 1, 15)),
     Case("dilate-201", (1, 1, 512, 512), Pooling(201, 1, 100), ALL_PEERS),
     Case("up-8", (2, 19, 64, 64), Resizing(8, "linear")),
