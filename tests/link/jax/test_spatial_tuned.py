@@ -1,4 +1,4 @@
-"""Which tuned kernel JAX runs, each of them against brute force, and the plain ones."""
+"""Which tuned kernel JAX runs on a CPU, each of them against brute force, and the plain ones."""
 
 import tracemalloc
 from fractions import Fraction
@@ -18,6 +18,8 @@ from tests.tensor.spatial.utils import CHANNELS_LAST
 
 jax = pytest.importorskip("jax")
 from pytensor.link.jax.dispatch.spatial import tables, tuned, tuned_kernel
+from pytensor.link.jax.dispatch.spatial.platform import Platform
+from tests.link.jax.platforms import on_cpu, program_for
 from tests.link.jax.spatial_checks import (
     LAYERS_AND_SHAPES,
     check_autodiff,
@@ -108,26 +110,30 @@ def layer(request, monkeypatch):
     return LAYERS[request.param]
 
 
-@pytest.mark.parametrize("layer", LAYERS, indirect=True)
-def test_choice_of_kernels(layer):
-    """Each layer reaches the kernels that it is there for."""
+def chosen_kernels(platform, layer):
     chosen = set()
     for node in layer.nodes():
         lengths = [
             n.eval(mode="FAST_COMPILE") for n in node.inputs[node.op.static_inputs]
         ]
         windows = node.op.windows(node.inputs[0].type.shape, *lengths)
-        chosen |= tuned.kernel_names(node, windows)
-    assert chosen == set(layer.kernels.split(", "))
+        chosen |= tuned.kernel_names(platform, node, windows)
+    return chosen
 
 
-def test_every_kernel_is_reached():
-    """A new kernel needs a layer above."""
-    reached = {name for layer in LAYERS.values() for name in layer.kernels.split(", ")}
-    assert reached == tuned.KERNEL_NAMES
+def reached_kernels(layers):
+    return {name for layer in layers.values() for name in layer.kernels.split(", ")}
 
 
 @pytest.mark.parametrize("layer", LAYERS, indirect=True)
+def test_choice_of_kernels(layer):
+    """Each layer reaches the kernels that it is there for, on a TPU too."""
+    for platform in Platform.ONE_CPU, Platform.OTHER:
+        assert chosen_kernels(platform, layer) == set(layer.kernels.split(", "))
+
+
+@pytest.mark.parametrize("layer", LAYERS, indirect=True)
+@on_cpu()
 def test_kernels(layer):
     """Each is right on rows of whole vectors, and with one pixel more."""
     width = layer.shape[-1]
@@ -231,10 +237,5 @@ def test_jax_autodiff_makes_no_scatter(name):
 def test_fusion_follows_the_platform(platform, marker):
     """XLA does not copy every input that it could, so look for what forbids it."""
     layer, shape = LAYERS_AND_SHAPES["max-strided"]
-    export = jax.export.export(
-        value_and_gradient(layer).vm.jit_fn, platforms=[platform]
-    )
-    assert (
-        f"stablehlo.{marker}"
-        in export(*image_and_cotangent(layer, shape)).mlir_module()
-    )
+    fn, arrays = value_and_gradient(layer).vm.jit_fn, image_and_cotangent(layer, shape)
+    assert f"stablehlo.{marker}" in program_for(platform, fn, *arrays)

@@ -38,7 +38,7 @@ MAX_UNROLL = 16
 MAX_PERIOD = 4
 
 
-def _period(windows: Windows) -> tuple[int, int]:
+def period_of(windows: Windows) -> tuple[int, int]:
     """After how many outputs the taps repeat, and how many pixels further on."""
     common = gcd(windows.stride, windows.spacing)
     return windows.spacing // common, windows.stride // common
@@ -57,7 +57,7 @@ def _clip(total: Array, least: Array, greatest: Array) -> Array:
     return jnp.minimum(jnp.maximum(total, least), greatest)
 
 
-def _clip_with_padding(
+def clip_with_padding(
     windows: Windows, total: Array, least: Array, greatest: Array
 ) -> Array:
     """`_clip`, to a range that takes in zero where a mean counts padding or has no pixel."""
@@ -70,20 +70,26 @@ def _clip_with_padding(
     return _clip(total, least, greatest)
 
 
-def _by_gathers(
-    platform: Platform, windows: Windows, dtype: str, clipped: bool, x: Array
-) -> Array:
-    """One gather for each tap. The tables have the shape (taps, outputs)."""
-    lined_up = partial(along, windows.axis, ndim=x.ndim)
+def tap_tables(windows: Windows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pixels, their weights, and which of them are used, each of shape (taps, outputs)."""
     outputs = np.arange(windows.output_length)
     first, count, _ = span(windows, outputs)
     taps = np.arange(max(count.max(), 1))[:, None]
     # An output with fewer taps repeats its last, since zero times infinity is NaN
     pixels = np.clip(first + np.minimum(taps, count - 1), 0, windows.input_length - 1)
     weights = np.broadcast_to(weight(windows, outputs, pixels), pixels.shape)
-    used = taps < count
+    return pixels, weights, taps < count
+
+
+def _by_gathers(
+    platform: Platform, windows: Windows, dtype: str, clipped: bool, x: Array
+) -> Array:
+    """One gather for each tap."""
+    lined_up = partial(along, windows.axis, ndim=x.ndim)
+    pixels, weights, used = tap_tables(windows)
     # Adding a lone tap as two halves is cheaper than masking its repeat
-    if len(taps) == 2 and windows.weighting != UNIT:
+    if len(pixels) == 2 and windows.weighting != UNIT:
+        count = used.sum(0)
         weights = weights * np.where(count == 1, 0.5, 1)
         used = np.broadcast_to(count > 0, used.shape)
 
@@ -98,7 +104,7 @@ def _by_gathers(
     if not clipped:
         return total
     least, greatest = reduce(jnp.minimum, values), reduce(jnp.maximum, values)
-    return _clip_with_padding(windows, total, least, greatest)
+    return clip_with_padding(windows, total, least, greatest)
 
 
 def _by_slices(
@@ -106,7 +112,7 @@ def _by_slices(
 ) -> Array:
     """One strided slice for each tap of each output in a period."""
     n, m, axis = windows.input_length, windows.output_length, windows.axis
-    period, advance = _period(windows)
+    period, advance = period_of(windows)
     periods = ceil_div(m, period)
     # Only an output this near to an end can lack some of its taps
     edge = most_taps(windows) + most_taps(transpose(windows)) + 1
@@ -154,7 +160,7 @@ def _by_slices(
         least = merged(jnp.minimum, values, np.inf)
         greatest = merged(jnp.maximum, values, -np.inf)
         # Only pooling has padding, and its period is 1, so this is all of its outputs
-        return _clip_with_padding(windows, total, least, greatest)
+        return clip_with_padding(windows, total, least, greatest)
 
     phases = jnp.stack([phase(output) for output in range(period)], axis)
     interleaved = reshape_axis(phases, axis - 1, axis, (periods * period,))
@@ -172,7 +178,7 @@ def _by_sliding(
     platform: Platform, windows: Windows, dtype: str, clipped: bool, x: Array
 ) -> Array:
     total, *extremes = sliding.sums(platform, windows, clipped, x.astype(dtype))
-    return _clip_with_padding(windows, total, *extremes) if clipped else total
+    return clip_with_padding(windows, total, *extremes) if clipped else total
 
 
 def _long_weights(windows: Windows, taps: tables.Taps) -> Array:
@@ -233,7 +239,7 @@ def _by_long_scatters(
     return _clip(total, least, greatest) if clipped else total
 
 
-ALGORITHMS = {
+ALGORITHMS: dict[str, Callable[..., Array]] = {
     "gathers": _by_gathers,
     "slices": _by_slices,
     "loop": _by_loop,
@@ -243,17 +249,25 @@ ALGORITHMS = {
 }
 
 
+def is_short(windows: Windows) -> bool:
+    """Whether a window's taps can be unrolled, those in the padding too."""
+    return windows.extent <= MAX_UNROLL * windows.spacing
+
+
+def has_long_tables(windows: Windows) -> bool:
+    return windows.output_length * most_taps(windows) > 4 * tables.LONG_TABLE
+
+
 def choose_algorithm(windows: Windows) -> str:
     if sliding.suits(windows):
         return "sliding"
-    entries = windows.output_length * most_taps(windows)
-    is_long = entries > 4 * tables.LONG_TABLE and not is_pooling(windows)
+    is_long = has_long_tables(windows) and not is_pooling(windows)
     if most_taps(windows) > MAX_UNROLL:
         has_few_readers = most_taps(transpose(windows)) <= MAX_UNROLL
         return "long scatters" if is_long and has_few_readers else "loop"
 
-    if windows.extent <= MAX_UNROLL * windows.spacing:
-        period, _ = _period(windows)
+    if is_short(windows):
+        period, _ = period_of(windows)
         # A gather is fast if it moves whole rows, which it cannot on the last axis
         if windows.axis == -1 and period <= MAX_PERIOD:
             return "slices"
@@ -265,7 +279,7 @@ def choose_algorithm(windows: Windows) -> str:
 def _repeat(windows: Windows, x: Array) -> Array:
     blocks = jnp.expand_dims(x, windows.axis)
     shape = list(blocks.shape)
-    shape[windows.axis], _ = _period(windows)
+    shape[windows.axis], _ = period_of(windows)
     repeated = jnp.broadcast_to(blocks, shape)
     return reshape_axis(
         repeated, windows.axis - 1, windows.axis, (windows.output_length,)
@@ -286,7 +300,7 @@ SELECTIONS = {"repeat": _repeat, "take": _take, "long take": _long_take}
 
 
 def choose_selection(windows: Windows) -> str:
-    _, advance = _period(windows)
+    _, advance = period_of(windows)
     if advance == 1:  # A whole scale
         return "repeat"
     return "take" if windows.output_length <= tables.LONG_TABLE else "long take"

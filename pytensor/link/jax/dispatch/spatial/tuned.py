@@ -17,6 +17,8 @@ from pytensor.link.jax.dispatch.spatial import max_pool_small as small
 from pytensor.link.jax.dispatch.spatial import resample, slicing
 from pytensor.link.jax.dispatch.spatial.cpu import max_pool as cpu_max_pool
 from pytensor.link.jax.dispatch.spatial.cpu import resample as cpu_resample
+from pytensor.link.jax.dispatch.spatial.gpu import max_pool as gpu_max_pool
+from pytensor.link.jax.dispatch.spatial.gpu import resample as gpu_resample
 from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.link.jax.dispatch.spatial.primitive import run
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
@@ -55,8 +57,12 @@ MAX_POOL_KERNELS: dict[str, Callable[..., Array]] = {
     "pullback by axes": cpu_max_pool.pullback_by_axes,
     "pullback by masks": cpu_max_pool.pullback_by_masks,
     "large pullback": large.pullback,
+    "widened maximum": gpu_max_pool.widened_maximum,
+    "gathered at once": gpu_max_pool.pullback_at_once,
+    "gathered by axes": gpu_max_pool.pullback_by_axes,
+    "widened pullback": gpu_max_pool.widened_pullback,
 }
-KERNEL_NAMES = {*MAX_POOL_KERNELS, *resample.ALGORITHMS, *resample.SELECTIONS}
+KERNEL_NAMES = {*MAX_POOL_KERNELS, *gpu_resample.ALGORITHMS, *resample.SELECTIONS}
 
 
 def _is_compact(windows: Windows) -> bool:
@@ -67,18 +73,25 @@ def _is_compact(windows: Windows) -> bool:
     return bool(in_first and in_last) and max(windows.extent, windows.stride) <= longest
 
 
-def _choose_maximum(rows: Windows, cols: Windows) -> str:
+def _choose_maximum(platform: Platform, rows: Windows, cols: Windows) -> str:
     if not (_is_compact(rows) and _is_compact(cols)):
         return "plain maximum"
     if max(rows.extent, cols.extent) > small.MAX_TAPS:
-        return "large maximum"
+        return "widened maximum" if platform is Platform.GPU else "large maximum"
     return "small maximum"
 
 
-def _choose_pullback(rows: Windows, cols: Windows, dtype: str) -> str:
-    maximum = _choose_maximum(rows, cols)
+def _choose_pullback(
+    platform: Platform, rows: Windows, cols: Windows, dtype: str
+) -> str:
+    maximum = _choose_maximum(platform, rows, cols)
     if maximum == "plain maximum":
         return "plain pullback"
+    if maximum == "widened maximum":
+        return "widened pullback"
+    if platform is Platform.GPU:
+        at_once = gpu_max_pool.suits_at_once(rows, cols)
+        return "gathered at once" if at_once else "gathered by axes"
     if maximum == "small maximum":
         # Not for integers, whose lowest value the padding would tie with
         if rows.stride == cols.stride == 1 and dtype.startswith("float"):
@@ -95,34 +108,39 @@ def _is_max_pool(op: WindowOp) -> bool:
     return isinstance(op, Pool) and op.mode == "max"
 
 
-def kernel_names(node: Apply, windows: tuple[Windows, Windows]) -> set[str]:
+def kernel_names(
+    platform: Platform, node: Apply, windows: tuple[Windows, Windows]
+) -> set[str]:
     """Which of `KERNEL_NAMES` a node runs. JAX learns the windows when it traces."""
     if _is_max_pool(node.op):
-        return {_choose_maximum(*windows)}
+        return {_choose_maximum(platform, *windows)}
     if isinstance(node.op, MaxPoolGrad):
-        return {_choose_pullback(*windows, node.inputs[0].type.dtype)}
+        return {_choose_pullback(platform, *windows, node.inputs[0].type.dtype)}
     if isinstance(node.op, MaxPoolPushforward):
         return {"plain pushforward"}
     if node.op.copies_pixels:
         return set(map(resample.choose_selection, windows))
-    return set(map(resample.choose_algorithm, windows))
+    algorithms = gpu_resample if platform is Platform.GPU else resample
+    return set(map(algorithms.choose_algorithm, windows))
 
 
 def _maximum(platform: Platform, windows: tuple, dtype: str, x: Array) -> Array:
-    kernel = MAX_POOL_KERNELS[_choose_maximum(*windows)]
+    kernel = MAX_POOL_KERNELS[_choose_maximum(platform, *windows)]
     return kernel(platform, windows, dtype, x)
 
 
 def _pullback(
     platform: Platform, windows: tuple, dtype: str, x: Array, g: Array
 ) -> Array:
-    kernel = MAX_POOL_KERNELS[_choose_pullback(*windows, x.dtype.name)]
+    kernel = MAX_POOL_KERNELS[_choose_pullback(platform, *windows, x.dtype.name)]
     return kernel(platform, windows, dtype, x, g)
 
 
 def _resample(platform: Platform, windows: tuple, dtype: str, x: Array) -> Array:
     if 0 in x.shape:
         return resize.resample(windows, dtype, x)
+    if platform is Platform.GPU:
+        return gpu_resample.resample(platform, windows, dtype, x)
     return cpu_resample.resample(platform, windows, dtype, x)
 
 
