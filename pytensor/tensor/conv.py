@@ -117,8 +117,11 @@ class BaseConv(SpatialOp):
     open. The groups are an input because vectorizing over kernels multiplies them.
     """
 
-    __props__ = ("stride", "padding", "dilation", "axes")
+    __props__ = ("stride", "padding", "dilation", "axes", "is_bank")
 
+    #: Whether vectorizing has made a batch of kernels one kernel with more outputs. A GPU must
+    #: still sum that as it would each of them.
+    is_bank = False
     static_inputs = slice(2, None)
     #: The length that an axis requests is the kernel's
     lay_axis = staticmethod(lay_conv_axis)
@@ -131,7 +134,9 @@ class BaseConv(SpatialOp):
         padding: PaddingLike = 0,
         dilation: int | Sequence[int] = 1,
         axes: Sequence[int] = CHANNELS_FIRST,
+        is_bank: bool = False,
     ):
+        self.is_bank = is_bank
         self.stride = as_int_pair("stride", stride, 1)
         self.padding = as_padding(padding)
         self.dilation = as_int_pair("dilation", dilation, 1)
@@ -415,6 +420,8 @@ def _vectorize_conv(op: BaseConv, node: Apply, *inputs: TensorVariable) -> Apply
         # Each member of the batch has channels of its own, and so groups of its own
         first = _fold(padded_first, batch, first_axis, groups)
         all_groups = groups * prod(batch)
+    else:
+        op = type(op)(op.stride, op.padding, op.dilation, op.axes, is_bank=True)
     folded = op.make_conv_node(first, second, all_groups, *size).out
     return cast(Apply, _unfold(folded, batch, result_axis, groups, core).owner)
 

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 
 from tests.fork.utils import SLOW_IF_COMPILED, quick_mode, run_python
 from tests.tensor.spatial.arrays import DTYPES, LAYOUTS, reversed_rows
+from tests.tensor.spatial.conv import FIRST, LAST, check_nans_stay_apart
+from tests.tensor.spatial.conv import geometry as conv_geometry
 from tests.tensor.spatial.pool import check_pool, windows
 from tests.tensor.spatial.pool_cases import REDUCTIONS
 from tests.tensor.spatial.resize import check_resize
@@ -163,6 +165,34 @@ def test_resize(backend):
     """Resizing is brute force's, and its gradient is its transpose."""
     kinds = ["ties", "special", "normal"]
     check_resizings(backend, dtypes(backend), list(METHODS), kinds, EXAMPLES[backend])
+
+
+@st.composite
+def convolutions(draw):
+    """Most have groups of one channel or of one output."""
+    size, taps = draw(pairs(st.integers(1, 9))), draw(pairs(st.integers(1, 6)))
+    arguments = dict(
+        stride=draw(pairs(st.integers(1, 3))),
+        padding=draw(pairs(pairs(st.integers(0, 2)))),
+        dilation=draw(pairs(st.sampled_from([1, 1, 2]))),
+    )
+    if not all(next(conv_geometry(size, taps, **arguments))):
+        arguments["padding"] = "same"
+    batch, groups = draw(st.integers(1, 2)), draw(st.sampled_from([2, 1, 3, 17]))
+    taken, made = draw(pairs(st.sampled_from([1, 1, 2, 9])))
+    shapes = (batch, groups * taken, *size), (groups * made, taken, *taps)
+    dtype = draw(st.sampled_from(["float64", "float64", "float32"]))
+    return draw(st.sampled_from([FIRST, LAST])), shapes, dtype, arguments
+
+
+@on_each_backend
+def test_convolution_confines_nan(backend):
+    """A pixel reaches the outputs that read it, and a cotangent no other group or image."""
+
+    def check(mode, axes, shapes, dtype, arguments):
+        check_nans_stay_apart(mode, axes, *shapes, dtype, **arguments)
+
+    holds(backend, convolutions(), check, 2 * EXAMPLES[backend])
 
 
 def check_range(backend, dtypes):

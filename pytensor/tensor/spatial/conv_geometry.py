@@ -165,6 +165,16 @@ def is_dilated(layer: Layer) -> bool:
     return layer.rows.dilation > 1 or layer.cols.dilation > 1
 
 
+def is_padded(layer: Layer) -> bool:
+    """Whether any tap reads past an edge."""
+    rows, cols = layer.rows, layer.cols
+    return max(rows.before, rows.after, cols.before, cols.after) > 0
+
+
+def is_depthwise(layer: Layer) -> bool:
+    return layer.channels == layer.outputs == layer.groups
+
+
 def transposed_padding(axis: ConvAxis) -> tuple[int, int]:
     """The padding with which a flipped kernel takes a cotangent back to the input's size.
 

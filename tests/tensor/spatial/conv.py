@@ -219,6 +219,47 @@ def check_non_finite_pixels(mode, axes, stride=(2, 3), dilation=(2, 1)):
             assert_close(result, value)
 
 
+def with_nans(x, kernel, g, groups):
+    """The arrays with a NaN in one pixel, and then in one cotangent, of the first group and image.
+
+    With each comes where the output and the two gradients are free to be NaN or not. That is in
+    a cotangent's own group and image, since it may meet the padding or the stride's gaps.
+    """
+    free = [np.zeros(array.shape, bool) for array in (g, x, kernel)]
+    spoilt = x.copy()
+    spoilt[(0,) * (x.ndim - 2)][x.shape[-2] // 2, x.shape[-1] // 2] = np.nan
+    yield (spoilt, kernel, g), [np.False_] * 3
+
+    spoilt = g.copy()
+    spoilt.flat[0] = np.nan
+    # The cotangent reaches all the members of a map that it lacks
+    members = tuple(slice(None) if n == 1 else 0 for n in g.shape[:-4])
+    free[1][members][..., 0, : x.shape[-3] // groups, :, :] = True
+    free[2][members][..., 0, :, :, :] = True
+    yield (x, kernel, spoilt), free
+
+
+def assert_confined(result, expected, is_free, dtype):
+    """`assert_close`, but for NaNs where it ``is_free`` to have them."""
+    assert_close(result, np.where(is_free & np.isnan(result), np.nan, expected), dtype)
+
+
+def check_nans_stay_apart(mode, axes, shape, kernel_shape, dtype, **arguments):
+    """Neither a pixel nor a cotangent reaches another group or another image."""
+    size, _ = geometry(shape[-2:], kernel_shape[2:], **arguments)
+    arrays = normal(
+        shape, kernel_shape, (shape[0], kernel_shape[0], *size), dtype=dtype
+    )
+    run, groups = (
+        compile_conv(mode, axes, dtype, **arguments),
+        shape[1] // kernel_shape[1],
+    )
+    for spoilt, free in with_nans(*arrays, groups):
+        expected = brute_force(*spoilt, groups, **arguments)
+        for each in zip(run(*spoilt), expected, free, strict=True):
+            assert_confined(*each, dtype)
+
+
 def check_scratch_memory(mode, axes):
     """The patches of these layers would take over 50 MB, and may take a fifth of that."""
     run = compile_conv(mode, axes, padding="same")

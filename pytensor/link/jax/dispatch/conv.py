@@ -22,13 +22,22 @@ from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OPERANDS, OUTPU
 from pytensor.tensor.spatial.size import check_area
 
 
-def precision() -> lax.Precision | None:
-    """Unless told otherwise, GPUs and TPUs multiply float32 in 11 or 8 bits."""
-    return None if jax.default_matmul_precision.value else lax.Precision.HIGHEST
+def precision() -> lax.Precision:
+    """Full float32 unless the user asks for less. GPUs and TPUs would multiply in 11 or 8 bits."""
+    setting = jax.default_matmul_precision.value or "highest"
+    if setting not in lax.DotAlgorithmPreset.__members__:
+        return lax.Precision(setting)
+    # JAX would convolve under any preset by DEFAULT, which allows TF32. These ask for more.
+    is_finer = setting.startswith(("F32", "F64", "BF16_BF16_F32_X", "TF32_TF32_F32_X"))
+    return lax.Precision.HIGHEST if is_finer else lax.Precision.DEFAULT
 
 
 def layout(layer: Layer) -> str:
     return "NHWC" if layer.channels_last else "NCHW"
+
+
+def channel_axis(layer: Layer) -> int:
+    return -1 if layer.channels_last else -3
 
 
 def pad(layer: Layer, x: Array, widths: list[tuple[int, int, int]]) -> Array:
@@ -68,24 +77,22 @@ def _lax_conv(
     )
 
 
+def padded_size(layer: Layer) -> list[int]:
+    return [a.before + a.input_length + a.after for a in (layer.rows, layer.cols)]
+
+
+def check_padded_area(layer: Layer) -> None:
+    check_area(
+        "Under JAX a dilated layer writes out its padding. With it the input",
+        *padded_size(layer),
+    )
+
+
 def _padded_conv(
     layer: Layer, x: Array, kernel: Array, strides: tuple[int, int], widths: list
 ) -> Array:
-    """`_lax_conv`, with the padding of a dilated layer written out first.
-
-    Beside uneven padding, XLA's GPU compiler would dilate the kernel with zeros, which spread
-    a NaN. Without the barrier it would take the padding back in.
-    """
-    if not geometry.is_dilated(layer):
-        return _lax_conv(layer, x, kernel, strides, widths)
-    height, width = (
-        a.before + a.input_length + a.after for a in (layer.rows, layer.cols)
-    )
-    check_area(
-        "Under JAX a dilated layer writes out its padding. With it the input",
-        height,
-        width,
-    )
+    """`_lax_conv`, with the padding written out first. The barrier keeps XLA from undoing that."""
+    check_padded_area(layer)
     padded = lax.optimization_barrier(pad(layer, x, widths))
     return _lax_conv(layer, padded, kernel, strides, [(0, 0, 0), (0, 0, 0)])
 
@@ -105,9 +112,20 @@ def weights_gradient(
 
 
 def convolve(
-    result: int, layer: Layer, first: Array, second: Array, *, pads_first: bool = True
+    result: int,
+    layer: Layer,
+    first: Array,
+    second: Array,
+    *,
+    pads_first: bool | None = None,
 ) -> Array:
-    """One of the image, the kernel and the output, from the operands of its Op."""
+    """One of the image, the kernel and the output, from the operands of its Op.
+
+    By default a dilated layer ``pads_first``. Beside uneven padding, XLA's GPU compiler would
+    dilate the kernel with zeros, which spread a NaN.
+    """
+    if pads_first is None:
+        pads_first = geometry.is_dilated(layer)
     run = _padded_conv if pads_first else _lax_conv
     if result == IMAGE:
         flipped = transposed_kernel(layer, second)
@@ -120,6 +138,45 @@ def convolve(
     if result == OUTPUT:
         return output(first, second)
     return weights_gradient(output, geometry.shapes(layer, 1)[KERNEL], first, second)
+
+
+def is_double(x: Array) -> bool:
+    """Whether XLA convolves it in float64, as it does the parts of complex128."""
+    return bool(jnp.finfo(x.dtype).bits == 64)
+
+
+def may_leak(result: int, layer: Layer, first: Array) -> bool:
+    """Whether XLA could let a NaN into other groups, or into other members of a `jax.vmap`.
+
+    On a CPU in float64, XLA (0.6 to 0.12) makes groups of one channel a dense layer with zeros
+    between them. It also makes groups of a map's members. And it takes a group's outputs as
+    the channels of the image's gradient, and the batch as those of the kernel's.
+    """
+    summed = {
+        OUTPUT: layer.channels // layer.groups,
+        IMAGE: layer.outputs // layer.groups,
+        KERNEL: first.shape[-4],
+    }
+    return is_double(first) and summed[result] == 1
+
+
+def confined(result: int, layer: Layer, first: Array, second: Array) -> Array:
+    """`convolve`, with a second channel of zeros in each group where that `may_leak`."""
+    if not may_leak(result, layer, first):
+        return convolve(result, layer, first, second)
+
+    def doubled(x: Array, axis: int) -> Array:
+        widths = [(0, 0, 0)] * x.ndim
+        widths[axis] = (0, 1, 1)
+        return lax.pad(x, np.zeros((), x.dtype), widths)
+
+    if result == KERNEL:
+        return convolve(result, layer, doubled(first, 0), doubled(second, 0))
+    if result == IMAGE:
+        wider, kernel = layer._replace(outputs=2 * layer.outputs), doubled(second, 0)
+    else:
+        wider, kernel = layer._replace(channels=2 * layer.channels), doubled(second, 1)
+    return convolve(result, wider, doubled(first, channel_axis(layer)), kernel)
 
 
 def _zeros(result: int, layer: Layer, first: Array) -> Array:
@@ -161,7 +218,7 @@ def trimmed(result: int, convolve: Callable, layer: Layer, *operands: Array) -> 
 
 @jax_funcify.register(BaseConv)
 def jax_funcify_Conv(op: BaseConv, node: Apply, **kwargs: object) -> Callable:
-    kernel = tuned_kernel(op, node) or partial(convolve, op.result)
+    kernel = tuned_kernel(op, node) or partial(confined, op.result)
     run = partial(trimmed, op.result, kernel)
 
     def conv(first: Array, second: Array, *lengths: int) -> Array:

@@ -17,11 +17,11 @@ from pytensor.link.jax.dispatch.resize import widest_float
 from pytensor.link.jax.dispatch.spatial import (
     as_declared,
     conv_elementwise,
-    conv_tuned,
     tuned_kernel,
 )
+from pytensor.link.jax.dispatch.spatial.conv_tuned import Convolution
 from pytensor.link.jax.dispatch.spatial.platform import Platform
-from pytensor.link.jax.dispatch.spatial.primitive import run_multilinear
+from pytensor.link.jax.dispatch.spatial.primitive import run_multilinear, traced_type
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
 from pytensor.tensor.signal.conv import Convolve2d, Surround
 from pytensor.tensor.signal.conv2d_methods import (
@@ -30,7 +30,13 @@ from pytensor.tensor.signal.conv2d_methods import (
     fft_pays,
     window,
 )
-from pytensor.tensor.spatial.conv_geometry import KERNEL, OUTPUT, ConvAxis, Layer
+from pytensor.tensor.spatial.conv_geometry import (
+    KERNEL,
+    OUTPUT,
+    ConvAxis,
+    Layer,
+    is_padded,
+)
 
 
 # Under many small kernels, one image is a matrix product. That takes more than
@@ -60,20 +66,22 @@ def _directly(convolve: Callable, full: bool, image: Array, weights: Array) -> A
     return jnp.asarray(planes(image, weights))
 
 
-def _plain(full: bool, a: Array, b: Array) -> Array:
+def _plain(convolve: Callable, full: bool, a: Array, b: Array) -> Array:
     if full:  # Or XLA could let a small image and its kernel change places
         widths = [(0, 0)] * (a.ndim - 2) + [(k - 1, k - 1) for k in b.shape[-2:]]
         a = lax.optimization_barrier(jnp.pad(a, widths))
-    return _directly(partial(conv.convolve, OUTPUT), False, a, b)
+    return _directly(partial(convolve, OUTPUT), False, a, b)
 
 
 def _tuned_layer(layer: Layer, *operands: Array) -> Array:
     """With more taps than outputs, those are better taken as the gradient of a kernel."""
     axes = layer.rows, layer.cols
     if prod(a.taps for a in axes) <= prod(a.output_length for a in axes):
-        return conv_tuned.convolve(OUTPUT, layer, *operands)
+        kernel = Convolution(OUTPUT, layer, meets_padding=is_padded(layer))
+        return run_multilinear(kernel, *operands)
     rows, cols = (a._replace(output_length=a.taps, taps=a.output_length) for a in axes)
-    return conv_tuned.convolve(KERNEL, layer._replace(rows=rows, cols=cols), *operands)
+    exchanged = layer._replace(rows=rows, cols=cols)
+    return run_multilinear(Convolution(KERNEL, exchanged), *operands)
 
 
 _tuned = partial(_directly, _tuned_layer)
@@ -123,13 +131,14 @@ class Shortcut(NamedTuple):
         else:
             out = _tuned(self.full, b, a)
             is_right = jnp.isfinite(out).all()
-            otherwise = partial(_plain, self.full, a, b)
+            # XLA's own sum compiles sooner, but may not confine a NaN in these two cases
+            may_leak = platform is Platform.GPU or (a.ndim > 2 and conv.is_double(a))
+            direct = _tuned if may_leak else partial(_plain, conv.convolve)
+            otherwise = partial(direct, self.full, a, b)
         return jnp.asarray(lax.cond(is_right, lambda: out.astype(a.dtype), otherwise))
 
     def result_type(self, *types: Any) -> Any:
-        # Tracing also tells how the result is sharded
-        traced = jax.make_jaxpr(partial(self.compute, Platform.UNKNOWN))(*types)
-        return traced.out_avals[0]
+        return traced_type(self, *types)
 
     def pull_back(self, position: int, cotangent: Array, *arrays: Any) -> Array:
         shape, other = arrays[position].aval.shape, arrays[1 - position]
@@ -196,7 +205,7 @@ def jax_funcify_Convolve2d(op: Convolve2d, node: Apply, **kwargs: object) -> Cal
         elif tuned and is_known((a.shape, b.shape)):
             out = tuned(full, size, a, b)
         else:
-            out = _plain(full, a, b)
+            out = _plain(conv.confined, full, a, b)
         return out.astype(declared)
 
     return convolve2d

@@ -18,7 +18,7 @@ from pytensor.link.jax.dispatch.spatial.conv_shifts import (
     sum_over_blocks,
 )
 from pytensor.link.jax.dispatch.spatial.platform import Platform
-from pytensor.tensor.spatial.conv_geometry import Layer
+from pytensor.tensor.spatial.conv_geometry import Layer, is_depthwise
 
 
 # The most products that are unrolled in one pass
@@ -34,8 +34,9 @@ MAX_GROWTH = 1.75
 
 
 def prefers_channels_last(layer: Layer) -> bool:
-    is_depthwise = layer.channels == layer.outputs == layer.groups
-    return layer.channels_last and is_depthwise and layer.channels >= MIN_CHANNELS
+    return (
+        layer.channels_last and is_depthwise(layer) and layer.channels >= MIN_CHANNELS
+    )
 
 
 def convolve(platform: Platform, layer: Layer, x: Array, kernel: Array) -> Array:

@@ -67,6 +67,14 @@ def run_multilinear(kernel: Kernel, *arrays: Array) -> Array:
     return result
 
 
+def traced_type(kernel: Kernel, *types: Any) -> Any:
+    """A `result_type` from tracing the kernel, which also tells how the result is sharded."""
+    [result] = jax.make_jaxpr(partial(kernel.compute, Platform.UNKNOWN))(
+        *types
+    ).out_avals
+    return result
+
+
 def _eagerly(*arrays: Array, kernel: Kernel) -> Any:
     with jax.disable_jit(False):
         return _jitted(kernel, *arrays)

@@ -1,10 +1,13 @@
 """Convolution on a CPU, by the kernel that `conv_choice.py` names."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.custom_batching import sequential_vmap
 
 from pytensor.link.jax.dispatch import conv
 from pytensor.link.jax.dispatch.spatial import conv_elementwise
@@ -19,7 +22,8 @@ from pytensor.link.jax.dispatch.spatial.cpu.conv_phases import (
     input_gradient,
 )
 from pytensor.link.jax.dispatch.spatial.platform import Platform
-from pytensor.tensor.spatial.conv_geometry import IMAGE, OUTPUT, Layer
+from pytensor.link.jax.dispatch.spatial.slicing import reshape_axis
+from pytensor.tensor.spatial.conv_geometry import IMAGE, KERNEL, OPERANDS, OUTPUT, Layer
 
 
 BY_SHIFTS = {"elementwise": conv_elementwise, "products": conv_products}
@@ -27,22 +31,57 @@ BY_SHIFTS = {"elementwise": conv_elementwise, "products": conv_products}
 MAX_GROUPS = 16
 
 
-def _in_one_call(result: int, layer: Layer, first: Array, second: Array) -> Array:
-    pads_first = result != IMAGE and writes_padding(layer)
-    return conv.convolve(result, layer, first, second, pads_first=pads_first)
-
-
-def _group_by_group(result: int, layer: Layer, x: Array, kernel: Array) -> Array:
-    """XLA's dense convolution for each group.
-
-    This is unrolled, since within a loop XLA (0.12) takes ten times as long to convolve.
-    """
-    groups, axis = layer.groups, conv.layout(layer).index("C")
-    one = layer._replace(
+def _one_group(layer: Layer) -> Layer:
+    groups = layer.groups
+    return layer._replace(
         groups=1, channels=layer.channels // groups, outputs=layer.outputs // groups
     )
-    pairs = zip(jnp.split(x, groups, axis), jnp.split(kernel, groups), strict=True)
-    return jnp.concatenate([_in_one_call(result, one, *pair) for pair in pairs], axis)
+
+
+def _grouped_axes(result: int, layer: Layer) -> list[int]:
+    """The axis along which the groups lie, in each operand and in the result."""
+    roles = *OPERANDS[result], result
+    return [-4 if role == KERNEL else conv.channel_axis(layer) for role in roles]
+
+
+def in_turn(
+    convolve: Callable[..., Array], result: int, layer: Layer, *operands: Array
+) -> Array:
+    """XLA's ``convolve``, but where that `may_leak`, in a loop over groups and any map's members."""
+    if not conv.may_leak(result, layer, operands[0]):
+        return convolve(result, layer, *operands)
+    one_group: Callable[..., Array] = sequential_vmap(
+        partial(convolve, result, _one_group(layer))
+    )
+    if layer.groups == 1:
+        return one_group(*operands)
+    *axes, axis = _grouped_axes(result, layer)
+    by_group = (
+        reshape_axis(x, a, a, (layer.groups, x.shape[a] // layer.groups))
+        for x, a in zip(operands, axes, strict=True)
+    )
+    out = jax.vmap(one_group, [a - 1 for a in axes], axis - 1)(*by_group)
+    return reshape_axis(out, axis - 1, axis, (layer.groups * out.shape[axis],))
+
+
+def _in_one_call(result: int, layer: Layer, *operands: Array) -> Array:
+    pads_first = result != IMAGE and writes_padding(layer)
+    return in_turn(
+        partial(conv.convolve, pads_first=pads_first), result, layer, *operands
+    )
+
+
+def _group_by_group(result: int, layer: Layer, *operands: Array) -> Array:
+    """XLA's dense convolution for each group.
+
+    This is unrolled, since within a loop XLA (0.12) takes ten times as long over float32.
+    """
+    *axes, axis = _grouped_axes(result, layer)
+    first, second = (
+        jnp.split(x, layer.groups, a) for x, a in zip(operands, axes, strict=True)
+    )
+    one_group = partial(_in_one_call, result, _one_group(layer))
+    return jnp.concatenate([*map(one_group, first, second)], axis)
 
 
 def _by_lax(
@@ -58,12 +97,16 @@ def _by_lax(
 
 
 def _of_phase(platform: Platform, layer: Layer, g: Array, kernel: Array) -> Array:
-    """Unlike a trimmed layer, a phase can have negative padding, which XLA must not get."""
-    if kernel_name(OUTPUT, layer) != "lax":
+    """Convolve one phase of the image's gradient.
+
+    A phase can have negative padding, which XLA must not get. Then either the cotangent is
+    cropped beforehand, or the result afterwards.
+    """
+    if kernel_name(OUTPUT, layer, conv.is_double(g)) != "lax":
         return convolve(platform, OUTPUT, layer, g, kernel)
     trimmed = partial(conv.trimmed, OUTPUT, partial(_by_lax, platform, OUTPUT))
-    # A crop is a copy, so crop whichever has fewer channels. In a tie that must be the input,
-    # or XLA takes the shared padding into a depthwise tap, which is then ten times slower.
+    # A crop is a copy, so it goes to the array with fewer channels. A tie goes to the cotangent:
+    # uncropped, its padding would make a depthwise layer of one tap ten times slower.
     if layer.channels <= layer.outputs:
         return trimmed(layer, g, kernel)
     return convolve_then_crop(trimmed, layer, g, kernel)
@@ -72,7 +115,7 @@ def _of_phase(platform: Platform, layer: Layer, g: Array, kernel: Array) -> Arra
 def convolve(
     platform: Platform, result: int, layer: Layer, first: Array, second: Array
 ) -> Array:
-    name = kernel_name(result, layer)
+    name = kernel_name(result, layer, conv.is_double(first))
     if name == "lax":
         return _by_lax(platform, result, layer, first, second)
     if name == "phases":
@@ -81,7 +124,7 @@ def convolve(
     # Transposing costs less than running a kernel in the layout that it does not prefer
     kernels: Any = BY_SHIFTS[name]
     inner = layer._replace(channels_last=kernels.prefers_channels_last(layer))
-    given, preferred = (conv.layout(each).index("C") for each in (layer, inner))
+    given, preferred = conv.channel_axis(layer), conv.channel_axis(inner)
     x = jnp.moveaxis(first, given, preferred)
     if result == OUTPUT:
         return jnp.moveaxis(

@@ -15,7 +15,15 @@ from pytensor.link.jax.dispatch.spatial.conv_shifts import (
     tap_count,
 )
 from pytensor.link.jax.dispatch.spatial.cpu import conv_products
-from pytensor.tensor.spatial.conv_geometry import IMAGE, OUTPUT, Layer, is_identity
+from pytensor.tensor.spatial.conv_geometry import (
+    IMAGE,
+    OUTPUT,
+    Layer,
+    is_depthwise,
+    is_dilated,
+    is_identity,
+    is_padded,
+)
 
 
 KERNEL_NAMES = {"elementwise", "products", "phases", "lax"}
@@ -26,10 +34,6 @@ FEW_CHANNELS = 4
 VECTOR = 8
 
 
-def _is_depthwise(layer: Layer) -> bool:
-    return layer.channels == layer.outputs == layer.groups
-
-
 def _is_disjoint(layer: Layer) -> bool:
     return all(along.taps <= along.stride for along in (layer.rows, layer.cols))
 
@@ -38,7 +42,7 @@ def _suits_elementwise(layer: Layer) -> bool:
     """Each output reads its pixels anew, so a group must have few, and fewer without vectors."""
     taken, made = layer.channels // layer.groups, layer.outputs // layer.groups
     if not (
-        Shifts(layer, conv_elementwise.MAX_GROWTH).are_slices or _is_depthwise(layer)
+        Shifts(layer, conv_elementwise.MAX_GROWTH).are_slices or is_depthwise(layer)
     ):
         return False
     if taken > (16 if layer.groups > 1 else FEW_CHANNELS):
@@ -61,7 +65,7 @@ def _is_one_product(layer: Layer) -> bool:
     """Whether XLA makes a 1x1 layer a product of matrices, or an elementwise one that it fuses."""
     if tap_count(layer) > 1:
         return False
-    if _is_depthwise(layer):
+    if is_depthwise(layer):
         keeps_each_pixel = is_identity(layer.rows) and is_identity(layer.cols)
         return layer.channels_last or keeps_each_pixel
     return layer.channels_last and layer.groups == 1
@@ -75,18 +79,21 @@ def _interleaves_slowly(layer: Layer) -> bool:
     return has_short_vectors or (layer.cols.stride < 16 and not is_power_of_two)
 
 
-def _for_output(layer: Layer) -> str:
+def _for_output(layer: Layer, is_double: bool) -> str:
     made, taps, area = (
         layer.outputs // layer.groups,
         tap_count(layer),
         output_area(layer),
     )
+    # XLA would have to take these groups in turn, and transpose them for that
+    if is_double and conv_elementwise.prefers_channels_last(layer):
+        return "elementwise"
     if _is_one_product(layer):
         return "lax"
     # The others would transpose what they never read
     if layer.channels_last and 4 * taps * area < input_area(layer):
         return "lax"
-    if taps == 1 and not _is_depthwise(layer):
+    if taps == 1 and not is_depthwise(layer):
         return "products"
     if _suits_elementwise(layer):
         return "elementwise"
@@ -112,22 +119,22 @@ def _for_image(layer: Layer) -> str:
         return "phases"
     # XLA makes short work of a dense layer of short strides, or of very few outputs
     spread = prod((a.output_length - 1) * a.stride + 1 for a in axes)
-    is_short = 1 < prod(a.stride for a in axes) <= 4 and not _is_depthwise(layer)
+    is_short = 1 < prod(a.stride for a in axes) <= 4 and not is_depthwise(layer)
     return "lax" if is_short or spread < tap_count(layer) else "phases"
 
 
 def _for_kernel(layer: Layer) -> str:
-    if _is_depthwise(layer) and layer.groups * tap_count(layer) > 1:
+    if is_depthwise(layer) and layer.groups * tap_count(layer) > 1:
         return "elementwise"
     if layer.groups > 1 or tap_count(layer) == 1 or _dense_suits_products(layer, 49):
         return "products"
     return "lax"
 
 
-def kernel_name(result: int, layer: Layer) -> str:
+def kernel_name(result: int, layer: Layer, is_double: bool = False) -> str:
     """Which of `KERNEL_NAMES` gives ``result``. The "phases" are outputs, and choose again."""
     if result == OUTPUT:
-        return _for_output(layer)
+        return _for_output(layer, is_double)
     return _for_image(layer) if result == IMAGE else _for_kernel(layer)
 
 
@@ -145,5 +152,5 @@ def writes_padding(layer: Layer) -> bool:
     taken, made = layer.channels // layer.groups, layer.outputs // layer.groups
     if layer.groups > 1 and taken * made <= (16 if made == 1 else 4):
         return False
-    is_padded = any(max(a.before, a.after) > 0 for a in (layer.rows, layer.cols))
-    return is_padded and (tap_count(layer) > 9 or taken < 4 * made)
+    pays = tap_count(layer) > 9 or taken < 4 * made
+    return is_dilated(layer) and is_padded(layer) and pays

@@ -21,6 +21,7 @@ from pytensor.tensor.spatial.conv_geometry import (
     ConvAxis,
     Layer,
     is_dilated,
+    is_padded,
     transposed_padding,
 )
 from pytensor.tensor.spatial.windows import ceil_div
@@ -103,8 +104,7 @@ def convolve_then_crop(
     """
     # With no padding at all, XLA 0.10 takes up to five times as long over a few channels.
     # But a dilated layer would write that padding out.
-    is_padded = any(max(a.before, a.after) > 0 for a in (layer.rows, layer.cols))
-    least_after = 0 if is_padded or is_dilated(layer) else 1
+    least_after = 0 if is_padded(layer) or is_dilated(layer) else 1
 
     def whole(along: ConvAxis) -> ConvAxis:
         before, after = max(along.before, 0), max(along.after, least_after)
@@ -129,7 +129,7 @@ def input_gradient(convolve: Callable, layer: Layer, g: Array, kernel: Array) ->
     )
     g = conv.pad(layer, g, [rows, cols])
     size = [ceil_div(a.input_length, a.stride) for a in (layer.rows, layer.cols)]
-    channel_axis = conv.layout(layer).index("C") - 4
+    channel_axis = conv.channel_axis(layer)
 
     def of_phases(rows: Phases, cols: Phases) -> Array:
         """With the height and the width each followed by its phases."""
