@@ -30,6 +30,8 @@ from pytensor.tensor.spatial.windows import ceil_div
 MAX_OUTPUTS = 8
 # Each takes a copy of its channel, unless that has over so many times the output's bytes
 MAX_COPY = 6
+# The padded input is stored if it is at most so many times the input and the output together
+MAX_PADDED = 1.5
 # A kernel of up to so many taps is unrolled whole. A larger one is a loop over blocks.
 MAX_UNROLL, MAX_BLOCK = 64, 32
 
@@ -73,11 +75,17 @@ class _Blocks:
             (before, after + runs.excess * runs.geometry.dilation, between)
             for (before, after, between), runs in zip(widths, (self.rows, self.cols))
         ]
-        self.padded = conv.pad(layer._replace(channels_last=False), x, with_excess)
+        self.pad = partial(
+            conv.pad, layer._replace(channels_last=False), x, with_excess
+        )
+        self.padded = self.pad()
+        unpadded_area = prod(x.shape[2:]) + output_area(layer)
+        self.is_vast = prod(self.padded.shape[2:]) > MAX_PADDED * unpadded_area
 
     def shifts(self, block: Array | int) -> list[Array]:
         i, j = divmod(block, self.cols.count)
-        lines = self.rows.shifts(self.padded, 2, i)
+        # XLA stores what is padded before the loop, and fuses what is padded in it
+        lines = self.rows.shifts(self.pad() if self.is_vast else self.padded, 2, i)
         return [shift for line in lines for shift in self.cols.shifts(line, 3, j)]
 
     def split(self, xp: ModuleType, kernel: Array | np.ndarray) -> Array:
