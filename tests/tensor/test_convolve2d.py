@@ -16,6 +16,7 @@ from tests.tensor.spatial.convolve2d import (
     check_dtypes,
     check_one_image_under_a_bank,
     check_vectorize,
+    check_vectorize_over_wrapped_images,
     gaussian,
     normal,
     poisson_cotangent,
@@ -43,6 +44,25 @@ def test_vector_is_refused(boundary):
         convolve2d(pt.vector(), pt.matrix(), "same", boundary)
     with pytest.raises(ValueError, match="in2 must have at least two axes, got 1"):
         convolve2d(pt.matrix(), pt.vector(), "same", boundary)
+
+
+@pytest.mark.parametrize("size", ["same", "full"])
+@pytest.mark.parametrize("dtype", ["int32", "float64"])
+def test_complex_fill_needs_a_complex_input(mode, size, dtype):
+    """The result would lose its imaginary part."""
+    image, kernel = np.ones((2, 2), dtype), np.ones((1, 3), dtype)
+    for fill in 1j, pt.zscalar():
+        with pytest.raises(ValueError, match="fillvalue is complex"):
+            convolve2d(image, kernel, size, fillvalue=fill)
+    kernel = kernel.astype("complex128")
+    expected = scipy.signal.convolve2d(image, kernel, size, fillvalue=1j)
+    assert_like(convolve2d(image, kernel, size, fillvalue=1j).eval(mode=mode), expected)
+
+
+def test_image_known_to_be_empty_is_refused_at_once():
+    """Its lengths are static, and so nothing is left to check at the call."""
+    with pytest.raises(ValueError, match="in1 has no pixels .*symm"):
+        convolve2d(np.ones((0, 5)), np.ones((3, 3)), "full", "symm")
 
 
 def test_no_sum_is_thrown_away(monkeypatch):
@@ -140,3 +160,9 @@ def test_one_image_under_a_bank(mode, size, boundary):
 def test_vectorize(mode, batched):
     """Each member of a batch gets its own value and gradients."""
     check_vectorize(mode, batched)
+
+
+@pytensor.config.change_flags(mode="FAST_COMPILE")  # For the padding's inner graph too
+def test_vectorize_over_wrapped_images(mode):
+    """Each gets its own edges."""
+    check_vectorize_over_wrapped_images(mode)

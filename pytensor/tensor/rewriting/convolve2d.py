@@ -23,10 +23,9 @@ def keep_surround_whole(fgraph: FunctionGraph, node: Apply) -> list | None:
 @node_rewriter([Pad])
 def inline_pad_of_constant(fgraph: FunctionGraph, node: Apply) -> list | None:
     """Folding it whole would compile its inner graph, and so wait for g++ or Numba."""
-    image = node.inputs[0]
-    if 0 in image.type.shape:  # The whole Op says why that cannot be padded
+    if 0 in node.inputs[0].type.shape:  # The whole Op says why that cannot be padded
         return None
-    is_constant = all(isinstance(source, Constant) for source in graph_inputs([image]))
+    is_constant = all(isinstance(x, Constant) for x in graph_inputs(node.inputs))
     if is_constant and node.op.pad_mode in ("wrap", "symmetric"):
         return inline_ofg_node(node)
     return None

@@ -172,6 +172,11 @@ def _spell_out(node: Apply) -> list[Variable] | None:
     return [outer.get(out, out) for out in op.fgraph.outputs]
 
 
+def _is_skipped(op: Op) -> bool:
+    """JAX skips an assertion, so its conditions do not count, unless it names them static."""
+    return isinstance(op, CheckAndRaise) and not hasattr(op, "static_inputs")
+
+
 class StaticCopies:
     """The copies that a graph's static inputs need, each made once."""
 
@@ -202,10 +207,7 @@ class StaticCopies:
             self.spelled_out.update(zip(node.outputs, outputs, strict=True))
         if var in self.spelled_out:
             return [self.spelled_out[var]]
-        # JAX skips assertions, so their conditions do not count
-        return list(
-            node.inputs[:1] if isinstance(node.op, CheckAndRaise) else node.inputs
-        )
+        return list(node.inputs[:1] if _is_skipped(node.op) else node.inputs)
 
     def _copy(self, var: Any) -> None:
         from pytensor.link.jax.dispatch.shape import JAXShapeTuple
@@ -225,7 +227,7 @@ class StaticCopies:
             self.made[var] = None
         elif var in self.spelled_out:
             self.made[var] = sources[0]
-        elif isinstance(node.op, CheckAndRaise):
+        elif _is_skipped(node.op):
             self.made[var] = identity(node.op(*sources, *node.inputs[1:]))
         else:
             is_static = isinstance(node.op, JAXStatic | JAXShapeTuple)

@@ -9,6 +9,10 @@ import scipy.signal
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import dfs_rewriter
+from pytensor.tensor.pad import Pad
+from pytensor.tensor.rewriting.convolve2d import inline_pad_of_constant
 from pytensor.tensor.signal.conv import Convolve2d, convolve2d
 from tests.tensor.spatial.convolve2d import *  # noqa: F403
 from tests.tensor.spatial.convolve2d import (
@@ -19,6 +23,7 @@ from tests.tensor.spatial.convolve2d import (
     check_each_output,
     check_one_image_under_a_bank,
     check_vectorize,
+    check_vectorize_over_wrapped_images,
     gaussian,
     normal,
     poisson_cotangent,
@@ -147,6 +152,12 @@ def test_vectorize_other_boundaries(boundary):
     assert_like(out.eval({x: image, k: kernels}, mode="JAX"), np.array(expected))
 
 
+@pytest.mark.filterwarnings("error")
+def test_vectorize_over_wrapped_images():
+    """JAX skips no check of theirs."""
+    check_vectorize_over_wrapped_images("JAX")
+
+
 @pytest.mark.parametrize("size, boundary", [("same", "symm"), ("full", "wrap")])
 def test_one_image_under_a_bank(size, boundary):
     """A batch of one image broadcasts against the kernels."""
@@ -167,6 +178,14 @@ def test_pad_of_an_empty_constant():
     mode = Mode("jax", None).including("inline_pad_of_constant")
     with pytest.raises(ValueError, match="empty axis"):
         pt.pad(np.zeros((0, 2)), 1, "wrap").eval(mode=mode)
+
+
+def test_pad_that_cannot_fold_stays_whole():
+    """The image is constant, but the widths are not."""
+    widths = pt.lmatrix()
+    fgraph = FunctionGraph([widths], [pt.pad(np.ones((3, 2)), widths, "wrap")])
+    dfs_rewriter(inline_pad_of_constant).rewrite(fgraph)
+    assert isinstance(fgraph.outputs[0].owner.op, Pad)
 
 
 def test_float16():

@@ -214,6 +214,29 @@ def test_odd_shapes(mode):
         fn(normal(5, 2), normal(3, 4))
 
 
+@pytest.mark.parametrize("size, boundary", [("full", "symm"), ("same", "wrap")])
+def test_empty_image_has_no_edge(mode, size, boundary):
+    """Each back end says so, even if it computes only the gradient."""
+    (x, g), k = pt.dmatrices("xg"), pt.matrix(shape=(3, 2), dtype="float64")
+    out = convolve2d(x, k, size, boundary)
+    graph = out if size == "full" else pullback(out, x, g)
+    fn = pytensor.function([x, k, g], graph, mode=mode, on_unused_input="ignore")
+    for shape in (0, 5), (5, 0):
+        with pytest.raises(ValueError, match=f"in1 has no pixels .*{boundary}"):
+            fn(normal(*shape), normal(3, 2), normal(*shape))
+
+
+def check_vectorize_over_wrapped_images(mode):
+    """The check that they have pixels is vectorized with them."""
+    images, kernel, x, xs = normal(2, 5, 6), normal(3, 4), pt.dmatrix(), pt.dtensor3()
+    out = vectorize_graph(convolve2d(x, kernel, "same", "wrap"), {x: xs})
+    fn = pytensor.function([xs], out, mode=mode)
+    expected = [scipy.signal.convolve2d(i, kernel, "same", "wrap") for i in images]
+    assert_like(fn(images), np.array(expected))
+    with pytest.raises(ValueError, match="in1 has no pixels"):
+        fn(images[:, :0])
+
+
 def check_batch_of_blurs(mode, *options):
     """Two in a row, with both gradients. An empty batch gives empty results, and zeros."""
     x, k = pt.dtensor3(), pt.dmatrix()

@@ -23,7 +23,7 @@ from pytensor.link.jax.dispatch.spatial.conv_tuned import Convolution
 from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.link.jax.dispatch.spatial.primitive import run_multilinear, traced_type
 from pytensor.link.jax.dispatch.spatial.switch import register_tuning
-from pytensor.tensor.signal.conv import Convolve2d, Surround
+from pytensor.tensor.signal.conv import Convolve2d, HasPixels, Surround
 from pytensor.tensor.signal.conv2d_methods import (
     by_checked_fft,
     by_fft,
@@ -217,3 +217,9 @@ def jax_funcify_Surround(op: Surround, node: Apply, **kwargs: object) -> Callabl
         return jnp.pad(as_declared(x, node.out), widths, constant_values=fill)
 
     return surround
+
+
+@jax_funcify.register(HasPixels)
+def jax_funcify_HasPixels(op: HasPixels, **kwargs: object) -> Callable:
+    """The check is made by this node's static copy, from which the padding gets its widths."""
+    return lambda widths, condition: widths
