@@ -61,7 +61,7 @@ def test_complex_fill_needs_a_complex_input(mode, size, dtype):
 
 def test_image_known_to_be_empty_is_refused_at_once():
     """Its lengths are static, and so nothing is left to check at the call."""
-    with pytest.raises(ValueError, match="in1 has no pixels .*symm"):
+    with pytest.raises(ValueError, match=r"in1 has no pixels .*symm"):
         convolve2d(np.ones((0, 5)), np.ones((3, 3)), "full", "symm")
 
 

@@ -1,4 +1,5 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import cast
 
@@ -84,12 +85,36 @@ def _kernel_gradient(layer: Layer, x: Tensor, g: Tensor) -> Tensor:
 KERNELS = {OUTPUT: _convolve, IMAGE: _input_gradient, KERNEL: _kernel_gradient}
 
 
+@contextmanager
+def _full_float32() -> Iterator[None]:
+    """Keep cuDNN from TF32, its default, unless the user has allowed that in matrix products."""
+    cudnn = torch.backends.cudnn
+    with ExitStack() as restore:
+
+        def change(owner: object, name: str, value: object) -> None:
+            restore.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        # From PyTorch 2.9 there are new settings, and reading an old one may then raise
+        if not hasattr(cudnn, "conv"):
+            if torch.get_float32_matmul_precision() == "highest":
+                change(cudnn, "allow_tf32", False)
+        elif torch.backends.cuda.matmul.fp32_precision != "tf32":
+            # Once it has been set, `conv` follows `cudnn` no more. So that is the last resort.
+            for owner in cudnn, cudnn.conv:
+                if cudnn.conv.fp32_precision == "tf32":
+                    change(owner, "fp32_precision", "ieee")
+        yield
+
+
 @pytorch_funcify.register(BaseConv)
 def pytorch_funcify_Conv(op: BaseConv, node: Apply, **kwargs: object) -> Callable:
     kernel, dtype = KERNELS[op.result], getattr(torch, node.out.type.dtype)
 
     def conv(first: Tensor, second: Tensor, *lengths: Tensor) -> Tensor:
         zeros = partial(torch.zeros, dtype=dtype, device=first.device)
-        return op.evaluate(kernel, zeros, first.to(dtype), second.to(dtype), *lengths)
+        operands = first.to(dtype), second.to(dtype)
+        with _full_float32(), torch.autocast(first.device.type, enabled=False):
+            return op.evaluate(kernel, zeros, *operands, *lengths)
 
     return eager(conv)
