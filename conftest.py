@@ -36,6 +36,8 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs only with --runslow")
     compilers = config.getoption("--compilers")
     os.environ.update(COMPILERS[compilers])
+    # Or the first worker would take three quarters of a GPU's memory
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     # Upstream's cache keys hold none of those settings, so each has a cache of its own
     cache = shlex.quote(str(Path(__file__).parent / "build" / "cache" / compilers))
     os.environ["PYTENSOR_FLAGS"] = (

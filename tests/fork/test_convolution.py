@@ -14,8 +14,9 @@ from pytensor.graph import FunctionGraph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.conv import Conv, ConvInputGrad, ConvKernelGrad
 from pytensor.tensor.rewriting.shape import ShapeFeature
+from pytensor.tensor.signal.conv import HasPixels
 from pytensor.tensor.spatial import OutputSize
-from tests.fork.utils import run_python
+from tests.fork.utils import KERNELS_OF, run_on_four_devices
 from tests.tensor.spatial.conv import (
     FIRST,
     LAST,
@@ -51,9 +52,9 @@ def test_against_pytorch(kernel_shape, arguments, axes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("axis_type", ["Auto", "Explicit"])
-def test_batch_stays_sharded(axis_type):
+@pytest.mark.parametrize("kernels", KERNELS_OF)
+def test_batch_stays_sharded(axis_type, kernels):
     """Each device convolves its own images. Only the kernel's gradient is summed, by JAX's own too."""
-    pytest.importorskip("jax")
     code = """
     import re, sys, jax
     from jax.sharding import AxisType, NamedSharding, PartitionSpec
@@ -76,6 +77,8 @@ def test_batch_stays_sharded(axis_type):
         ((20, 2, 2, 2), dict(padding=((2, 1), (1, 2)), groups=2)),
         ((3, 4, 2, 2), dict(dilation=2, axes=(-3, -2))),
     ]:
+        if sys.argv[2] == "gpu" and shape[1] > 1:
+            continue  # That is XLA's convolution
         weights = rng.normal(size=shape)
         out = pt.conv_2d(x, kernel, **arguments)
         outputs = [out, *pullback(out, [x, kernel], out)]
@@ -103,13 +106,13 @@ def test_batch_stays_sharded(axis_type):
         for result, value in zip(results, expected[1:], strict=True):
             np.testing.assert_allclose(result, value, atol=1e-10)
     """
-    run_python(code, axis_type, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
+    run_on_four_devices(code, axis_type, kernels, kernels=kernels)
 
 
 @pytest.mark.slow
-def test_blurred_batch_stays_sharded():
+@pytest.mark.parametrize("kernels", KERNELS_OF)
+def test_blurred_batch_stays_sharded(kernels):
     """In each mode of `convolve2d`, on the mesh of the manual's recipe."""
-    pytest.importorskip("jax")
     code = """
     import re, jax
 
@@ -136,7 +139,7 @@ def test_blurred_batch_stays_sharded():
         if shapes is small:  # JAX 0.10 gathers for an FFT
             assert not re.search("all-gather|all-to-all|collective-", program.as_text()), mode
     """
-    run_python(code, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
+    run_on_four_devices(code, kernels=kernels)
 
 
 @pytest.mark.parametrize("mode", ["wrap", "symmetric", "reflect"])
@@ -181,22 +184,27 @@ def test_chain_of_padded_layers(mode):
 
 SWEEP = dict(stride=(1, 2), padding=((0, 0), (1, 0)), dilation=(1, 2))
 X, KERNEL, G = [[[1.0, 2, 3, 4]]], [[[[1.0, 10]]]], [[[1.0, 100]]]
-# Each Op with its node's inputs and first output
-STORED = [
-    (Conv(**SWEEP), [X, KERNEL, 1], [[[20, 42]]]),
-    (ConvInputGrad(**SWEEP), [G, KERNEL, 1, 1, 4], [[[0, 110, 0, 1000]]]),
-    (ConvKernelGrad(**SWEEP), [X, G, 1, 1, 2], [[[[200, 402]]]]),
-    (Conv(padding="same", axes=LAST), [[[[1.0], [2]]], KERNEL, 1], [[[21], [2]]]),
-    (OutputSize(Conv(2)), [9, 9, 3, 3], 4),
-]
+# For each file, its Ops, each with its node's inputs and first output
+STORED = {
+    "stored_conv_ops.pickle": [
+        (Conv(**SWEEP), [X, KERNEL, 1], [[[20, 42]]]),
+        (ConvInputGrad(**SWEEP), [G, KERNEL, 1, 1, 4], [[[0, 110, 0, 1000]]]),
+        (ConvKernelGrad(**SWEEP), [X, G, 1, 1, 2], [[[[200, 402]]]]),
+        (Conv(padding="same", axes=LAST), [[[[1.0], [2]]], KERNEL, 1], [[[21], [2]]]),
+        (OutputSize(Conv(2)), [9, 9, 3, 3], 4),
+    ],
+    "stored_bank_and_check_ops.pickle": [
+        (Conv(**SWEEP, is_bank=True), [X, KERNEL, 1], [[[20, 42]]]),
+        (HasPixels(ValueError, "in1 has no pixels"), [[1, 2], True], [1, 2]),
+    ],
+}
 
 
-def test_stored_ops_open():
-    """A stored Op equals today's and computes the same. Never regenerate the file."""
-    loaded = pickle.loads(
-        Path(__file__).with_name("stored_conv_ops.pickle").read_bytes()
-    )
-    for op, (fresh, inputs, expected) in zip(loaded, STORED, strict=True):
+@pytest.mark.parametrize("name", STORED)
+def test_stored_ops_open(name):
+    """A stored Op equals today's and computes the same. Never regenerate the files."""
+    loaded = pickle.loads(Path(__file__).with_name(name).read_bytes())
+    for op, (fresh, inputs, expected) in zip(loaded, STORED[name], strict=True):
         assert op == fresh and hash(op) == hash(fresh)
         out = op.make_node(*map(pt.constant, inputs)).outputs[0]
         np.testing.assert_array_equal(out.eval(mode="FAST_COMPILE"), expected)

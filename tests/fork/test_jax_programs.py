@@ -11,6 +11,7 @@ from tests.tensor.spatial.utils import CHANNELS_LAST
 
 
 jax = pytest.importorskip("jax")
+from tests.link.jax.platforms import on_cpu
 from tests.link.jax.spatial_checks import image_and_cotangent, value_and_gradient
 
 
@@ -52,6 +53,7 @@ def found(pattern, text):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", LAYERS)
+@on_cpu()
 def test_portable_and_bounded(name):
     """The program is plain XLA, short, and takes at most four times its arrays' memory."""
     fn = value_and_gradient(LAYERS[name]).vm.jit_fn

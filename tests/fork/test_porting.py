@@ -88,6 +88,11 @@ def load_jax():
     return Library(run)
 
 
+def in_full_float32():
+    """On a GPU, JAX would multiply in TF32."""
+    return importorskip("jax").default_matmul_precision("highest")
+
+
 def load_flax():
     linen = importorskip("flax.linen")
 
@@ -97,7 +102,8 @@ def load_flax():
             name: lambda *args, name=name: getattr(linen, name)(*args).bind(weights)
             for name in ("Conv", "ConvTranspose")
         }
-        return running_in(vars(linen), layers)(call, names)
+        with in_full_float32():
+            return running_in(vars(linen), layers)(call, names)
 
     return Library(run, "nhwc", "hwio", "float32")
 
@@ -114,7 +120,8 @@ def load_keras():
             name: partial(getattr(keras.layers, name), **weights)
             for name in ("Conv2D", "Conv2DTranspose")
         }
-        return running_in(vars(keras.layers), layers)(call, names)
+        with in_full_float32():
+            return running_in(vars(keras.layers), layers)(call, names)
 
     return Library(run, "nhwc", "hwio", "float32")
 

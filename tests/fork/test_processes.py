@@ -2,16 +2,16 @@
 
 import pytest
 
-from tests.fork.utils import run_python
+from tests.fork.utils import KERNELS_OF, run_on_four_devices, run_python
 
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("axis_type", ["Auto", "Explicit"])
-def test_batch_and_channels_stay_sharded(axis_type):
+@pytest.mark.parametrize("kernels", KERNELS_OF)
+def test_batch_and_channels_stay_sharded(axis_type, kernels):
     """Arrays split over the batch, or over channels alone, stay on their devices."""
-    pytest.importorskip("jax")
     code = """
     import re, sys, jax
     from jax.sharding import AxisType, NamedSharding, PartitionSpec
@@ -57,7 +57,7 @@ def test_batch_and_channels_stay_sharded(axis_type):
         moves = "all-gather|all-reduce|all-to-all|collective|reduce-scatter"
         assert not re.search(moves, program), (shape, split_axis)
     """
-    run_python(code, axis_type, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
+    run_on_four_devices(code, axis_type, kernels=kernels)
 
 
 def test_jax_without_float64():

@@ -24,10 +24,15 @@ KNOWN = [
 ]
 
 
+@pytest.fixture
+def cpu():
+    with pytest.importorskip("tests.link.jax.platforms").on_cpu():
+        yield
+
+
 @pytest.mark.parametrize("layer", [*KNOWN, *map(random_layer, range(40, 52))], ids=str)
-def test_scratch_memory_under_jax(layer):
+def test_scratch_memory_under_jax(cpu, layer):
     """By XLA's accounting, for the value and for both ways of taking the gradients."""
-    pytest.importorskip("jax")
     tuned = sweep.jax_programs(layer)
     if max(p.scratch for p in tuned.values()) <= sweep.allowed_scratch(layer, 0):
         return  # Which spares compiling the plain kernels

@@ -1,5 +1,6 @@
 """The YOLO11n example, as far as it can be checked without Ultralytics."""
 
+import re
 from math import prod
 from zlib import crc32
 
@@ -21,9 +22,10 @@ from examples.yolo11n.model import (
     weight_shapes,
 )
 from examples.yolo11n.precision import single_precision
-from examples.yolo11n.trainer import Trainer
+from examples.yolo11n.trainer import Trainer, loss
 from examples.yolo11n.weights import Weights
 from tests.fork.utils import ROOT
+from tests.link.jax.platforms import as_gpu, on_cpu, program_for
 
 
 # What commit 4fa2773, with its own convolution, gave for `seeded_arrays` and `noise`
@@ -120,6 +122,37 @@ def test_parameter_count():
     learned = [s for name, s in weight_shapes(80).items() if "running" not in name]
     # Ultralytics also counts the fixed values of the bins
     assert sum(map(prod, learned)) + BINS == 2_624_080
+
+
+@pytest.mark.slow
+@single_precision()
+def test_loss_and_gradients_by_a_gpus_kernels():
+    """They are a CPU's, and lower for CUDA with no depthwise layer left to cuDNN."""
+    images, *targets = shapes.batch(np.random.default_rng(0), 2, 128)
+    arrays = {n: x for n, x in seeded_arrays().items() if "running" not in n}
+    weights = {n: pt.tensor(shape=x.shape) for n, x in arrays.items()}
+    network = Network(lambda name, _: weights[name], 3, training=True)
+    x, inputs = pt.tensor(shape=images.shape), list(weights.values())
+    cost = loss(*network(x), *map(pt.constant, targets))
+    outputs, values = [cost, *pt.grad(cost, inputs)], [images, *arrays.values()]
+
+    def compiled():
+        mode = pytensor.Mode("jax", optimizer="None")
+        return pytensor.function([x, *inputs], outputs, mode=mode).vm.jit_fn
+
+    text = program_for("cuda", compiled(), *values)
+    assert set(re.findall(r"_group_count = (\d+)", text)) == {"1"}
+    assert not re.search(r"stablehlo\.(while|case|select_and_scatter)\b", text)
+    with on_cpu():
+        expected_cost, *expected = compiled()(*values)
+    with as_gpu():
+        cost, *gradients = compiled()(*values)
+    np.testing.assert_allclose(cost, expected_cost, rtol=1e-5)
+    # A bias before a normalisation has a gradient of zero, but for rounding
+    noise_floor = 1e-6 * max(map(np.linalg.norm, expected))
+    for name, result, value in zip(weights, gradients, expected, strict=True):
+        error = np.linalg.norm(result - value)
+        assert error < 1e-3 * np.linalg.norm(value) + noise_floor, name
 
 
 @pytest.mark.slow

@@ -39,6 +39,19 @@ from pytensor.tensor.pool import pool_2d
 from pytensor.tensor.resize import resize
 """
 
+# What precedes a program, to have it run the kernels of each platform
+KERNELS_OF = {
+    "cpu": "",
+    "gpu": "from tests.link.jax.platforms import as_gpu\n(gpu := as_gpu()).__enter__()\n",
+}
+
+
+def run_on_four_devices(code, *args, kernels="cpu"):
+    """They are CPUs, whichever platform's ``kernels`` they run."""
+    pytest.importorskip("jax")
+    code = KERNELS_OF[kernels] + dedent(code)
+    run_python(code, *args, JAX_NUM_CPU_DEVICES="4", JAX_PLATFORMS="cpu")
+
 
 @contextmanager
 def quick_mode(backend):

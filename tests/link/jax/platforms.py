@@ -25,9 +25,6 @@ def as_gpu():
         yield
 
 
-KERNELS_OF = {"cpu": on_cpu, "gpu": as_gpu}
-
-
 def program_for(platform, function, *arrays):
     """The text of what is lowered for "cuda" or another of JAX's platforms."""
     export = jax.export.export(jax.jit(function), platforms=[platform])

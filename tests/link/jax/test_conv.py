@@ -134,9 +134,7 @@ def test_jax_transforms(kind, axes):
     check(*(result[1] for result in results))
 
 
-@pytest.mark.parametrize("kind, axes", [*zip(KINDS, cycle([FIRST, LAST]))])
-def test_shard_map(kind, axes):
-    """Each device gets the gradient for the kernel from its own images, not yet summed."""
+def check_shard_map(kind, axes):
     arrays, check = example(kind, axes)
     mesh, spec = (
         jax.sharding.Mesh(jax.devices()[:1], ("batch",)),
@@ -150,6 +148,12 @@ def test_shard_map(kind, axes):
     )
     assert "psum" not in str(jax.make_jaxpr(fn)(*arrays))
     check(*jax.jit(fn)(*arrays))
+
+
+@pytest.mark.parametrize("kind, axes", [*zip(KINDS, cycle([FIRST, LAST]))])
+def test_shard_map(kind, axes):
+    """Each device gets the gradient for the kernel from its own images, not yet summed."""
+    check_shard_map(kind, axes)
 
 
 @pytest.mark.parametrize("axes", LAYOUTS)
@@ -181,16 +185,33 @@ def test_symbolic_batch(kind, axes):
         check(*exported.call(*arrays))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_program_follows_the_platform(kind):
-    """Accelerators get three plain convolutions in full float32, unless asked otherwise."""
+def are_highest(kind, platform):
+    """For each of XLA's convolutions, whether it is in full float32."""
     fn, (arrays, _) = jitted(kind, LAST), example(kind, LAST)
+    text = jax.export.export(fn, platforms=[platform])(*arrays).mlir_module()
+    return ["HIGHEST" in line for line in re.findall(r"stablehlo\.convolution.*", text)]
 
-    def convolutions(platform):
-        text = jax.export.export(fn, platforms=[platform])(*arrays).mlir_module()
-        return re.findall(r"stablehlo\.convolution.*", text)
 
-    for platform in ("cuda", "tpu"):
-        assert ["HIGHEST" in line for line in convolutions(platform)] == [True] * 3
-    with jax.default_matmul_precision("default"):
-        assert ["HIGHEST" in line for line in convolutions("cuda")] == [False] * 3
+@pytest.mark.parametrize("kind", KINDS)
+def test_accelerators_get_full_float32(kind):
+    """They get three plain convolutions, but for a GPU's depthwise layer."""
+    assert are_highest(kind, "tpu") == [True] * 3
+    if kind != "depthwise":
+        assert are_highest(kind, "cuda") == [True] * 3
+
+
+@pytest.mark.parametrize(
+    "setting, is_highest",
+    [
+        ("default", False),
+        ("tensorfloat32", False),
+        ("TF32_TF32_F32", False),
+        ("float32", True),
+        ("F32_F32_F32", True),
+        ("BF16_BF16_F32_X6", True),
+    ],
+)
+def test_only_a_lower_setting_allows_tf32(setting, is_highest):
+    """JAX itself would allow it under any preset."""
+    with jax.default_matmul_precision(setting):
+        assert are_highest("dense", "cuda") == [is_highest] * 3

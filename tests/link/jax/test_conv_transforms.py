@@ -14,6 +14,7 @@ jax = pytest.importorskip("jax")
 from pytensor.link.jax.dispatch.spatial.conv_tuned import Convolution
 from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.tensor.spatial.conv_geometry import OUTPUT, ConvAxis, Layer
+from tests.link.jax.platforms import on_cpu, program_for
 
 
 def gradients(f):
@@ -99,6 +100,7 @@ def test_nestings_of_the_transpose(name):
 
 @pytest.mark.parametrize("axes", LAYOUTS)
 @pytest.mark.parametrize("layer", [pt.conv_2d, pt.conv_transpose_2d])
+@on_cpu()
 def test_map_makes_no_gradient_for_each_sample(layer, axes):
     """Here those would take 150 MB."""
     inputs = pt.ftensor3(), pt.ftensor4()
@@ -131,7 +133,7 @@ def test_program_does_not_grow_with_the_groups():
     assert [convolutions(groups) for groups in (4, 960)] == [4, 1]
 
 
-def check_precision(f, shape, kernel_shape):
+def check_precision(platform, f, shape, kernel_shape):
     """Within a `jax.jit`, the setting has ended before the gradient is made or anything is lowered."""
 
     def in_bfloat16(x, kernel):
@@ -139,10 +141,9 @@ def check_precision(f, shape, kernel_shape):
             return f(x, kernel)
 
     for layer, is_highest in (f, True), (in_bfloat16, False):
-        program = jax.jit(gradients(over_kernels(layer))), jax.jit(gradients(layer))
-        for each, batch in zip(program, [(2,), ()], strict=True):
-            export = jax.export.export(each, platforms=["cuda"])
-            text = export(*normal(shape, (*batch, *kernel_shape))).mlir_module()
+        for each, batch in (over_kernels(layer), (2,)), (layer, ()):
+            arrays = normal(shape, (*batch, *kernel_shape))
+            text = program_for(platform, gradients(each), *arrays)
             lines = [line for line in text.splitlines() if "stablehlo.convol" in line]
             assert {"HIGHEST" in line for line in lines} == {is_highest}
 
@@ -151,4 +152,6 @@ def check_precision(f, shape, kernel_shape):
 def test_precision_is_read_when_tracing(layer):
     """As it is for `lax`'s own convolution."""
     inputs = pt.ftensor4s("xk")
-    check_precision(compiled(inputs, layer(*inputs)), (2, 3, 6, 6), (3, 3, 3, 3))
+    check_precision(
+        "cuda", compiled(inputs, layer(*inputs)), (2, 3, 6, 6), (3, 3, 3, 3)
+    )

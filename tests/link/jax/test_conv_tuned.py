@@ -28,6 +28,7 @@ from tests.tensor.spatial.conv import (
 
 jax = pytest.importorskip("jax")
 from pytensor.link.jax.dispatch.spatial.cpu.conv_choice import KERNEL_NAMES, kernel_name
+from tests.link.jax.platforms import on_cpu
 from tests.link.jax.test_conv import KINDS, example, jitted
 
 
@@ -35,6 +36,12 @@ SAME, SLOW = dict(padding="same"), pytest.mark.slow
 DEPTHWISE = "elementwise phases elementwise"
 FEW, PRODUCTS = "elementwise phases products", "products phases products"
 GROUPED_LAX, DENSE_LAX = "lax phases products", "lax phases lax"
+
+
+@pytest.fixture(autouse=True)
+def cpu():
+    with on_cpu():
+        yield
 
 
 def case(shape, kernel_shape, axes, kernels, **arguments):
@@ -119,8 +126,7 @@ LAYERS = {
 }
 
 
-def layer_of(name):
-    shape, kernel_shape, axes, arguments, _ = LAYERS[name]
+def trimmed_layer(shape, kernel_shape, axes, arguments):
     node, *_ = static_nodes(shape, kernel_shape, axes, **arguments)
     (x, kernel, _), groups = node.inputs, shape[1] // kernel_shape[1]
     shapes = node.op.checked_shapes(x.type.shape, kernel.type.shape, groups)
@@ -131,8 +137,17 @@ def layer_of(name):
 @pytest.mark.parametrize("name", LAYERS)
 def test_choice_of_kernels(name):
     """Each layer reaches the kernels that it is there for."""
-    chosen = [kernel_name(r, layer_of(name)) for r in (OUTPUT, IMAGE, KERNEL)]
-    assert chosen == LAYERS[name][-1].split()
+    *description, expected = LAYERS[name]
+    layer = trimmed_layer(*description)
+    assert [kernel_name(r, layer) for r in (OUTPUT, IMAGE, KERNEL)] == expected.split()
+
+
+def test_float64_keeps_a_depthwise_layer_from_xla():
+    """With the channels last, XLA would then have to take its groups in a loop."""
+    shape, kernel_shape = (1, 8, 20, 21), (8, 1, 2, 2)
+    layer = trimmed_layer(shape, kernel_shape, LAST, dict(stride=6))
+    assert kernel_name(OUTPUT, layer) == "lax"
+    assert kernel_name(OUTPUT, layer, is_double=True) == "elementwise"
 
 
 def test_every_kernel_is_reached():
@@ -288,8 +303,8 @@ def test_phases_share_the_cotangent(shape, kernel_shape, axes, arguments):
 
 
 def test_a_wide_phase_is_not_copied():
-    """The image has far more channels than the cotangent, so its gradient is never cropped."""
-    node, *_ = static_nodes((2, 64, 32, 32), (4, 64, 2, 2), LAST, **SAME)
+    """The padding exceeds the kernel. The crop goes to the cotangent, which has fewer channels."""
+    node, *_ = static_nodes((2, 64, 32, 32), (4, 64, 2, 2), LAST, padding=2)
     (x, kernel, _), g = node.inputs, node.out.type()
     scratch = scratch_bytes([kernel, g], pullback(node.out, x, g))
     assert scratch < 4 * prod(x.type.shape)

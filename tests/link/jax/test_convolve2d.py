@@ -35,6 +35,7 @@ from tests.tensor.spatial.convolve2d import (
 
 jax = pytest.importorskip("jax")
 import pytensor.link.jax.dispatch  # Sets JAX's precision, before a test changes floatX
+from tests.link.jax.platforms import program_for
 from tests.link.jax.test_conv_transforms import (
     NESTINGS,
     check_nesting,
@@ -86,7 +87,7 @@ def program(method, shape=(6, 7), kernel=(3, 2)):
     x, k = pt.fmatrices("xk")
     fn = pytensor.function([x, k], convolve2d(x, k, method=method), mode="JAX")
     args = np.ones(shape, "float32"), np.ones(kernel, "float32")
-    return jax.export.export(fn.vm.jit_fn, platforms=["cuda"])(*args).mlir_module()
+    return program_for("tpu", fn.vm.jit_fn, *args)
 
 
 @pytest.mark.parametrize("mode, method", [*product(MODES, METHODS)])
@@ -342,10 +343,10 @@ def test_export_with_symbolic_lengths():
 
 
 def test_full_precision_unless_told_otherwise():
-    """By default an accelerator would multiply float32 in fewer bits."""
+    """By default a TPU would multiply float32 in fewer bits."""
     x, k = pt.fmatrices("xk")
     for shapes in [(6, 7), (3, 2)], [(3, 2), (6, 7)]:
-        check_precision(compiled([x, k], convolve2d(x, k)), *shapes)
+        check_precision("tpu", compiled([x, k], convolve2d(x, k)), *shapes)
 
 
 def test_runtime_broadcasting_is_still_refused():

@@ -105,8 +105,8 @@ def _of_phase(platform: Platform, layer: Layer, g: Array, kernel: Array) -> Arra
     if kernel_name(OUTPUT, layer, conv.is_double(g)) != "lax":
         return convolve(platform, OUTPUT, layer, g, kernel)
     trimmed = partial(conv.trimmed, OUTPUT, partial(_by_lax, platform, OUTPUT))
-    # A crop is a copy, so it goes to the array with fewer channels. A tie goes to the cotangent:
-    # uncropped, its padding would make a depthwise layer of one tap ten times slower.
+    # A crop is a copy, so crop the array that has fewer channels. On a tie crop the cotangent,
+    # or a depthwise phase of one tap would keep some padding, and be ten times as slow.
     if layer.channels <= layer.outputs:
         return trimmed(layer, g, kernel)
     return convolve_then_crop(trimmed, layer, g, kernel)
