@@ -82,7 +82,7 @@ def _choose_maximum(platform: Platform, rows: Windows, cols: Windows) -> str:
 
 
 def _choose_pullback(
-    platform: Platform, rows: Windows, cols: Windows, dtype: str
+    platform: Platform, dtype: str, rows: Windows, cols: Windows
 ) -> str:
     maximum = _choose_maximum(platform, rows, cols)
     if maximum == "plain maximum":
@@ -115,7 +115,7 @@ def kernel_names(
     if _is_max_pool(node.op):
         return {_choose_maximum(platform, *windows)}
     if isinstance(node.op, MaxPoolGrad):
-        return {_choose_pullback(platform, *windows, node.inputs[0].type.dtype)}
+        return {_choose_pullback(platform, node.inputs[0].type.dtype, *windows)}
     if isinstance(node.op, MaxPoolPushforward):
         return {"plain pushforward"}
     if node.op.copies_pixels:
@@ -132,7 +132,7 @@ def _maximum(platform: Platform, windows: tuple, dtype: str, x: Array) -> Array:
 def _pullback(
     platform: Platform, windows: tuple, dtype: str, x: Array, g: Array
 ) -> Array:
-    kernel = MAX_POOL_KERNELS[_choose_pullback(platform, *windows, x.dtype.name)]
+    kernel = MAX_POOL_KERNELS[_choose_pullback(platform, x.dtype.name, *windows)]
     return kernel(platform, windows, dtype, x, g)
 
 
