@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from unittest.mock import patch
 
 import jax
+import jax.export  # Which JAX 0.6 does not import by itself
 
 from pytensor.link.jax.dispatch.spatial import primitive
 from pytensor.link.jax.dispatch.spatial.platform import Platform

@@ -28,6 +28,7 @@ from tests.tensor.spatial.conv import (
 
 
 jax = pytest.importorskip("jax")
+from tests.link.jax.platforms import program_for
 
 
 # Each shape is a compilation, so each case runs in one layout
@@ -188,7 +189,7 @@ def test_symbolic_batch(kind, axes):
 def are_highest(kind, platform):
     """For each of XLA's convolutions, whether it is in full float32."""
     fn, (arrays, _) = jitted(kind, LAST), example(kind, LAST)
-    text = jax.export.export(fn, platforms=[platform])(*arrays).mlir_module()
+    text = program_for(platform, fn, *arrays)
     return ["HIGHEST" in line for line in re.findall(r"stablehlo\.convolution.*", text)]
 
 

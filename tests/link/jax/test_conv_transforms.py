@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 
 import pytensor
@@ -14,7 +15,7 @@ jax = pytest.importorskip("jax")
 from pytensor.link.jax.dispatch.spatial.conv_tuned import Convolution
 from pytensor.link.jax.dispatch.spatial.platform import Platform
 from pytensor.tensor.spatial.conv_geometry import OUTPUT, ConvAxis, Layer
-from tests.link.jax.platforms import on_cpu, program_for
+from tests.link.jax.platforms import as_gpu, on_cpu, program_for
 
 
 def gradients(f):
@@ -109,6 +110,24 @@ def test_map_makes_no_gradient_for_each_sample(layer, axes):
     specs = (jax.ShapeDtypeStruct(shape, "float32") for shape in shapes)
     program = jax.jit(gradients(over_images(f))).lower(*specs).compile()
     assert program.memory_analysis().temp_size_in_bytes < 35e6
+
+
+@pytest.mark.parametrize("kernels", [on_cpu, as_gpu])
+@pytest.mark.parametrize("dims", [(0, None), (None, 0), (0, 0)], ids=str)
+@pytest.mark.parametrize("kernel_shape", [(4, 1, 2, 2), (4, 2, 2, 2)], ids=str)
+def test_map_with_no_member(kernels, dims, kernel_shape):
+    """The result is empty, and the gradient of what was not mapped is zero."""
+    inputs = pt.dtensor4s("xk")
+    f = compiled(inputs, pt.conv_2d(*inputs, 2, groups=2 // kernel_shape[1]))
+    arrays = [
+        np.ones(shape if dim is None else (0, *shape))
+        for shape, dim in zip([(1, 2, 5, 5), kernel_shape], dims, strict=True)
+    ]
+    with kernels():
+        assert jax.jit(jax.vmap(f, dims))(*arrays).shape == (0, 1, 4, 2, 2)
+        results = jax.jit(gradients(jax.vmap(f, dims)))(*arrays)
+    for result, array in zip(results, arrays, strict=True):
+        np.testing.assert_array_equal(result, 0 * array, strict=True)
 
 
 def test_program_does_not_grow_with_the_draws():

@@ -136,6 +136,16 @@ def test_batch_of_blurs(options):
     check_batch_of_blurs("JAX", *options)
 
 
+@pytest.mark.parametrize("shapes", [((5, 5), (0, 2, 2)), ((2, 2), (0, 5, 5))], ids=str)
+def test_bank_of_no_kernels(shapes):
+    """The result is empty, and the image's gradient is zero."""
+    x, k = pt.dmatrix(), pt.dtensor3()
+    out = convolve2d(x, k)
+    fn = pytensor.function([x, k], [out, *pt.grad(out.sum(), [x, k])], mode="JAX")
+    for result, shape in zip(fn(*map(np.ones, shapes)), [(0, 6, 6), *shapes]):
+        assert_like(result, np.zeros(shape))
+
+
 @pytest.mark.parametrize("batched", [0, 1], ids=["images", "kernels"])
 def test_vectorize(batched):
     """Nor the widths of the padding, which vectorizing repeats over the batch."""

@@ -179,8 +179,8 @@ def confined(result: int, layer: Layer, first: Array, second: Array) -> Array:
     return convolve(result, wider, doubled(first, channel_axis(layer)), kernel)
 
 
-def _zeros(result: int, layer: Layer, first: Array) -> Array:
-    """The result of a layer that reads only padding, with the batch of its first operand."""
+def all_zeros(result: int, layer: Layer, first: Array, second: Array) -> Array:
+    """The result of a layer that reads no pixel, with the batch of its first operand."""
     zeros = jnp.zeros(geometry.shapes(layer, 1)[result], first.dtype)
     if result == KERNEL:
         return zeros
@@ -197,7 +197,7 @@ def trimmed(result: int, convolve: Callable, layer: Layer, *operands: Array) -> 
     """
     rows, cols = geometry.trim(layer.rows), geometry.trim(layer.cols)
     if rows is None or cols is None:
-        return _zeros(result, layer, operands[0])
+        return all_zeros(result, layer, *operands)
 
     def margins(role: int) -> dict[int, geometry.Margins]:
         """What is idle in one of the three arrays, by the axes of its height and width."""

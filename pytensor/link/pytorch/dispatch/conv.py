@@ -100,7 +100,7 @@ def _full_float32() -> Iterator[None]:
             if torch.get_float32_matmul_precision() == "highest":
                 change(cudnn, "allow_tf32", False)
         elif torch.backends.cuda.matmul.fp32_precision != "tf32":
-            # Once it has been set, `conv` follows `cudnn` no more. So that is the last resort.
+            # Try the setting of `cudnn` first: setting `cudnn.conv` stops it inheriting for good
             for owner in cudnn, cudnn.conv:
                 if cudnn.conv.fp32_precision == "tf32":
                     change(owner, "fp32_precision", "ieee")

@@ -80,7 +80,9 @@ class Convolution(NamedTuple):
         return partial(cpu.in_turn, self._sharing(plain))
 
     def compute(self, platform: Platform, *arrays: Array) -> Array:
-        if platform.is_cpu:
+        if any(0 in x.shape for x in arrays):  # From a map with no member
+            convolve = self._sharing(conv.all_zeros, merged=())
+        elif platform.is_cpu:
             convolve = self._on_cpu(platform, conv.is_double(arrays[0]))
         elif platform is Platform.GPU and gpu.suits(self.layer, self.is_bank):
             convolve = self._sharing(gpu.convolve, merged=(IMAGE,))

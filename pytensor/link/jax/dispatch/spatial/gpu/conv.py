@@ -28,7 +28,7 @@ from pytensor.tensor.spatial.windows import ceil_div
 
 # The most outputs in a group
 MAX_OUTPUTS = 8
-# Each takes a copy of its channel, unless that has over so many times the output's bytes
+# Each output takes a copy of its channel, unless the copy has over so many times its bytes
 MAX_COPY = 6
 # The padded input is stored if it is at most so many times the input and the output together
 MAX_PADDED = 1.5
