@@ -131,9 +131,9 @@ class Shortcut(NamedTuple):
         else:
             out = _tuned(self.full, b, a)
             is_right = jnp.isfinite(out).all()
-            # XLA's own sum compiles sooner, but may not confine a NaN in these two cases
-            may_leak = platform is Platform.GPU or (a.ndim > 2 and conv.is_double(a))
-            direct = _tuned if may_leak else partial(_plain, conv.convolve)
+            # XLA's own sum compiles sooner, but on a GPU that may be an FFT
+            plain = partial(_plain, conv.confined if a.ndim > 2 else conv.convolve)
+            direct = _tuned if platform is Platform.GPU else plain
             otherwise = partial(direct, self.full, a, b)
         return jnp.asarray(lax.cond(is_right, lambda: out.astype(a.dtype), otherwise))
 
