@@ -112,6 +112,16 @@ def test_map_makes_no_gradient_for_each_sample(layer, axes):
     assert program.memory_analysis().temp_size_in_bytes < 35e6
 
 
+@on_cpu()
+def test_dilated_map_writes_out_no_cotangent():
+    """Spread by the stride, the cotangents would take many times the images' memory."""
+    inputs = pt.ftensor4s("xk")
+    f = compiled(inputs, pt.conv_2d(*inputs, (1, 18), "same", dilation=(1, 2)))
+    x, kernel = normal((4, 2, 1, 2, 9000), (4, 8, 1, 1, 36))
+    program = jax.jit(gradients(jax.vmap(f))).lower(x, kernel).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 6 * x.nbytes
+
+
 @pytest.mark.parametrize("kernels", [on_cpu, as_gpu])
 @pytest.mark.parametrize("dims", [(0, None), (None, 0), (0, 0)], ids=str)
 @pytest.mark.parametrize("kernel_shape", [(4, 1, 2, 2), (4, 2, 2, 2)], ids=str)

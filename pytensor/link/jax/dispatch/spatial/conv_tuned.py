@@ -73,9 +73,8 @@ class Convolution(NamedTuple):
             is_plain = must_pad and kernel_name(result, layer) == "lax"
         if not is_plain:
             return self._sharing(partial(cpu.convolve, platform), merged=())
-        # The image's gradient under many kernels would spread and pad a cotangent for each
-        pads_many = result == IMAGE and IMAGE in self.sharers
-        pads_first = must_pad or (is_dilated(layer) and not pads_many)
+        # For the image's gradient that would spread and pad a cotangent for each member
+        pads_first = must_pad or (is_dilated(layer) and result != IMAGE)
         plain = partial(conv.convolve, pads_first=pads_first)
         return partial(cpu.in_turn, self._sharing(plain))
 
