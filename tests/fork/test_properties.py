@@ -185,6 +185,7 @@ def convolutions(draw):
     return draw(st.sampled_from([FIRST, LAST])), shapes, dtype, arguments
 
 
+@pytest.mark.slow
 @on_each_backend
 def test_convolution_confines_nan(backend):
     """A pixel reaches the outputs that read it, and a cotangent no other group or image."""

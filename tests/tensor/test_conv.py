@@ -168,8 +168,8 @@ def test_equal_arguments_give_equal_ops():
     """However the arguments are spelled, equal layers can be merged."""
     op = Conv(2, 1, 1)
     assert op == Conv([2, 2], ((1, 1), 1), np.int8(1)) and op != Conv(2, 1, 2)
-    assert (
-        str(op) == "Conv{stride=(2, 2), padding=(1, 1), dilation=(1, 1), axes=(-2, -1)}"
+    assert str(op) == (
+        "Conv{stride=(2, 2), padding=(1, 1), dilation=(1, 1), axes=(-2, -1), is_bank=False}"
     )
     x, kernel = pt.tensor4(), pt.tensor4()
     assert conv_2d(x, kernel, axes=(1, 2)).owner.op == Conv(padding="valid", axes=LAST)

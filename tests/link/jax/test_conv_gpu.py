@@ -122,6 +122,7 @@ def test_shard_map_of_a_loop(gpu):
 
 
 @pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.slow
 def test_cudnn_gets_no_such_layer(name):
     """Nor any of its gradients."""
     layer = LAYERS[name]._replace(axes=(-2, -1))
@@ -173,6 +174,7 @@ def test_cudnn_gets_no_blur(name, blur):
     ],
     ids=["convolve2d", "conv_2d", "conv_transpose_2d"],
 )
+@pytest.mark.slow
 def test_cudnn_gets_no_vectorized_layer(layer, shapes, batched):
     """Nine kernels at once have more outputs than any one such layer may."""
     cores = [pt.tensor(shape=shape, dtype="float32") for shape in shapes]

@@ -131,6 +131,7 @@ def test_hard_cases(mode, name):
 
 
 @pytest.mark.parametrize("dtype", ["float16", *DTYPES])
+@pytest.mark.slow
 def test_long_window_of_every_dtype(mode, dtype):
     """Widening keeps the order, the extremes and the ties."""
     arrays = [sample((2, 3, 40), dtype, kind) for kind in ("ties", "special")]
@@ -172,6 +173,7 @@ TRANSFORMED = ["max-strided", "max-sliding-5", "max-disjoint-20", "average-20"]
 
 
 @pytest.mark.parametrize("name", TRANSFORMED)
+@pytest.mark.slow
 def test_jax_transforms(mode, name):
     """JAX's derivatives are ours to second order, and it can shard the kernels."""
     check_autodiff(*LAYERS_AND_SHAPES[name])
@@ -179,6 +181,7 @@ def test_jax_transforms(mode, name):
 
 
 @pytest.mark.parametrize("name", TRANSFORMED)
+@pytest.mark.slow
 def test_vmap(mode, name):
     """Here over cotangents, which share one image."""
     layer, shape = LAYERS_AND_SHAPES[name]
