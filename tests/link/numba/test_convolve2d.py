@@ -82,9 +82,8 @@ def test_value_and_gradients():
     check([x, k, full], with_gradients(Convolve2d()(x, k, full), [x, k]), cases)
 
 
-@pytest.mark.parametrize(
-    "size", ["same", pytest.param("valid", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("size", ["same", "valid"])
 def test_batch_of_blurs(size):
     """The gradients of a batch stay on the kernel."""
     check_batch_of_blurs("NUMBA", size)

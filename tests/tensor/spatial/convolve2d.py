@@ -214,6 +214,7 @@ def test_odd_shapes(mode):
         fn(normal(5, 2), normal(3, 4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size, boundary", [("full", "symm"), ("same", "wrap")])
 def test_empty_image_has_no_edge(mode, size, boundary):
     """Each back end says so, even if it computes only the gradient."""

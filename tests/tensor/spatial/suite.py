@@ -141,7 +141,9 @@ def test_mismatched_cotangent(mode):
         fn(np.zeros((1, 4, 5), "float32"))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype", [pytest.param("float32", marks=pytest.mark.slow), "float64"]
+)
 def test_flat_images_stay_flat(mode, dtype):
     """A flat image keeps its ties, white stays 255, and the greatest float stays finite."""
     x, pixels = pt.matrix("x", dtype=dtype), pt.matrix("pixels", dtype="uint8")
