@@ -23,7 +23,8 @@ def _by_reduction(
     pixels, weights, used = (table.T for table in common.tap_tables(windows))
     axis, lined_up = windows.axis, partial(along, windows.axis, ndim=x.ndim + 1)
     values, inside = take(x, pixels, axis).astype(dtype), lined_up(used)
-    total = jnp.where(inside, values * lined_up(weights.astype(dtype)), 0).sum(axis)
+    terms: Array = jnp.where(inside, values * lined_up(weights.astype(dtype)), 0)
+    total = terms.sum(axis)
     if not clipped:
         return total
     # Not one `lax.reduce` of three arrays, whose operands XLA would store
