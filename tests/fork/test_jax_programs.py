@@ -11,7 +11,7 @@ from tests.tensor.spatial.utils import CHANNELS_LAST
 
 
 jax = pytest.importorskip("jax")
-from tests.link.jax.platforms import on_cpu
+from tests.link.jax.platforms import on_cpu, program_for
 from tests.link.jax.spatial_checks import image_and_cotangent, value_and_gradient
 
 
@@ -72,13 +72,11 @@ def test_programs_for_accelerators(name):
     """For a GPU or TPU there is no scatter, and none of the conditionals that CPUs need."""
     fn = value_and_gradient(LAYERS[name]).vm.jit_fn
 
-    @jax.jit
     def with_jax_gradient(x, g):
         return fn(x, g), jax.vjp(lambda x: fn(x, g)[0], x)[1](g)
 
     for platform in ("cuda", "tpu"):
-        export = jax.export.export(with_jax_gradient, platforms=[platform])
-        text = export(*arguments(name, 2)).mlir_module()
+        text = program_for(platform, with_jax_gradient, *arguments(name, 2))
         assert found(r"stablehlo\.(?:scatter|select_and_scatter|case|if)\b", text) == []
 
 

@@ -56,8 +56,7 @@ def test_dilated_kernel_meets_no_padding():
     out = pt.conv_2d(x, kernel, 2, ((0, 3), (1, 0)), dilation=2)
     outputs = [out, *pullback(out, [x, kernel], out)]
     fn = pytensor.function([x, kernel], outputs, mode="JAX").vm.jit_fn
-    export = jax.export.export(fn, platforms=["cuda"])
-    text = export(*normal((2, 3, 9, 8), (4, 3, 3, 2))).mlir_module()
+    text = program_for("cuda", fn, *normal((2, 3, 9, 8), (4, 3, 3, 2)))
     windows = re.findall(r"stablehlo\.convolution.*window = (\{.*?\})", text)
     assert len(windows) == 3
     for window in windows:

@@ -28,7 +28,7 @@ from tests.tensor.spatial.conv import (
 
 jax = pytest.importorskip("jax")
 from pytensor.link.jax.dispatch.spatial.cpu.conv_choice import KERNEL_NAMES, kernel_name
-from tests.link.jax.platforms import on_cpu
+from tests.link.jax.platforms import on_cpu, program_for
 from tests.link.jax.test_conv import KINDS, example, jitted
 
 
@@ -325,8 +325,8 @@ def test_a_depthwise_phase_of_one_tap_is_a_product(stride, padding):
 @pytest.mark.parametrize("kind", ["grouped", "depthwise"])
 def test_a_cpu_gets_no_slow_convolution(kind):
     """There XLA's own is very slow for small groups."""
-    export = jax.export.export(jitted(kind, LAST), platforms=["cpu"])
-    assert "stablehlo.convolution" not in export(*example(kind, LAST)[0]).mlir_module()
+    text = program_for("cpu", jitted(kind, LAST), *example(kind, LAST)[0])
+    assert "stablehlo.convolution" not in text
 
 
 @pytest.mark.parametrize("name, axes", [*zip(CASES, cycle([FIRST, LAST]))])

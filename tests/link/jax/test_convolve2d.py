@@ -217,8 +217,7 @@ def test_integers_need_no_convolution(dtype):
     """On a GPU, XLA's `CheckNoIllegalIntegerConvs` would refuse it."""
     x, k = pt.matrix(dtype=dtype), pt.matrix(dtype=dtype)
     fn = pytensor.function([x, k], convolve2d(x, k), mode="JAX").vm.jit_fn
-    export = jax.export.export(fn, platforms=["cuda"])
-    text = export(np.ones((6, 7), dtype), np.ones((3, 2), dtype)).mlir_module()
+    text = program_for("cuda", fn, np.ones((6, 7), dtype), np.ones((3, 2), dtype))
     assert "stablehlo.convolution" not in text
 
 
